@@ -15,8 +15,9 @@ pub trait Audit: Topology {
         Ok(self.look_up(queue).await?.counters)
     }
 
-    /// Shows `claims` every unacknowledged message of a queue that has no consumer, and settles
-    /// those that it claims. `Ok` means that the end was reached, be it known by an offset or by a
+    /// Shows `claims` every unacknowledged message of a queue that has no consumer, even one
+    /// that a departed consumer's lease still holds, and settles those that it claims.
+    /// `Ok` means that the end was reached, be it known by an offset or by a
     /// [`marker`](super::marker). It takes as long as the queue needs, so it fails by itself once
     /// the broker has been silent for [`PATIENCE`](super::PATIENCE).
     async fn read(&self, scan: &Scan, claims: Claims<'_>) -> Result<(), BrokerError>;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::model::event::Lease;
+
 /// Lets a scenario be refused before it starts, and lets workers act without knowing the broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capabilities {
@@ -14,6 +16,8 @@ pub struct Capabilities {
     pub consumer_cancel: bool,
     /// A refused publish leaves the connection alone, and the client gets that message's error.
     pub lone_refusal: bool,
+    /// How consumers hold their deliveries. A queue's `ack_wait_ms` replaces a timer's length.
+    pub lease: Lease,
     pub ack_proof: AckProof,
     /// How long after an ack was applied a crash of the broker can still undo it.
     pub ack_lag: Duration,

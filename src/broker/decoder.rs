@@ -5,7 +5,7 @@ use std::{borrow::Cow, time::Duration};
 use bytes::{Bytes, BytesMut};
 
 use super::Settlement;
-use crate::model::link::FrameKind;
+use crate::model::{event::Lease, link::FrameKind};
 
 /// The most that a decoder buffers for one direction.
 pub const MAX_FRAME_BYTES: usize = 128 << 20;
@@ -105,6 +105,8 @@ pub enum Transaction {
 pub enum Fact {
     /// How often the client expects to hear from the broker. `None` if heart-beats are off.
     Heartbeat(Option<Duration>),
+    /// How the connection's later subscriptions hold their deliveries, where the client chooses.
+    Lease(Lease),
     Subscribed {
         subscription: u64,
         queue: String,
@@ -125,6 +127,10 @@ pub enum Fact {
         answered: bool,
         implied: bool,
         transaction: Option<Transaction>,
+    },
+    /// The client said that it is still at work, which starts the ack timer again.
+    Extended {
+        delivery: u64,
     },
     /// The broker's answer to an ack, with its words if it refused.
     Receipt {

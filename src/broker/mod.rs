@@ -34,7 +34,7 @@ pub use link::{
     Tag, Token,
 };
 pub use protocol::{Protocol, Scheme, driver_for, schemes};
-pub use topology::{DeadLetterSource, QueueSpec, QueueStatus, Topology};
+pub use topology::{ClientNames, DeadLetterSource, QueueSpec, QueueStatus, Topology};
 
 // Each line is a folder, and the brokers on which the conformance suite tests its driver.
 protocol::register! {

@@ -28,10 +28,25 @@ pub trait Topology: Send + Sync {
     /// Where a declared queue's dead letters can be read without touching anyone else's.
     async fn dead_letters(&self, queue: &str) -> Result<Option<DeadLetterSource>, BrokerError>;
 
+    /// What a user's worker must be told besides a queue's name.
+    fn client_names(&self, _queue: &str) -> ClientNames {
+        ClientNames::default()
+    }
+
     /// Short for [`QueueStatus::exists`].
     async fn exists(&self, queue: &str) -> Result<Option<bool>, BrokerError> {
         Ok(self.look_up(queue).await?.exists)
     }
+}
+
+/// The names that go with a queue on a broker that keeps a log.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ClientNames {
+    /// The log's durable reader: `INPUT_GROUP`.
+    pub group: Option<String>,
+    /// Where a client puts what it gives up on, since the broker will not: `DEAD_QUEUE`. It is
+    /// also the queue that [`Topology::dead_letters`] names.
+    pub dead_queue: Option<String>,
 }
 
 /// What a broker says at once about a queue's name. By default, nothing.

@@ -61,6 +61,7 @@ fn contradicts(actual: &Policy, committed: &Policy) -> bool {
     differ(actual.persistent, committed.persistent)
         || differ(actual.attempts, committed.attempts)
         || differ(actual.redelivery_delay_ms, committed.redelivery_delay_ms)
+        || differ(actual.ack_wait_ms, committed.ack_wait_ms)
         || differ(fate(actual), fate(committed))
 }
 
@@ -68,6 +69,7 @@ fn contradicts(actual: &Policy, committed: &Policy) -> bool {
 pub fn describe(policy: &Policy) -> String {
     let parts = [
         policy.persistent.map(|yes| if yes { "persistent" } else { "not persistent" }.to_owned()),
+        policy.ack_wait_ms.map(|wait| format!("{wait}ms to ack")),
         policy.attempts.map(|attempts| match attempts {
             Attempts::Unlimited => "unlimited attempts".to_owned(),
             Attempts::AtMost(limit) => counted(limit.into(), "attempt"),

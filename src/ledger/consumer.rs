@@ -1,10 +1,13 @@
 //! Consumers: what each holds, how hard it has been pressed, and why it ended.
 
-use super::{Applied, Ledger, excuse::Excuse};
+use std::time::Duration;
+
+use super::{Applied, Inconsistent, Ledger, excuse::Excuse};
 use crate::model::{
     envelope::Stamp,
     event::{Client, ConsumerId, Lease, LinkEnd, LinkId, ProcessId},
     identity::RouteId,
+    policy::Policy,
 };
 
 /// One subscription of a worker. It, and not its connection, holds deliveries.
@@ -121,16 +124,35 @@ impl Ledger {
             longest_silence_us: 0,
             full_us: 0,
             full_at: limit(window).min(one_too_many),
-            lease,
+            lease: self.policies[route].lease(lease),
             is_cancelled: false,
             process: self.registry.link(link)?.process,
             release: None,
             failed_us: None,
         };
+        self.phase.longest_lease_us = self.phase.longest_lease_us.max(consumer.lease_us());
         self.registry.live.insert(self.registry.consumers.len() as ConsumerId);
         self.registry.consumers.push(consumer);
         self.phase.last_arrival_us = self.now_us;
         Ok(())
+    }
+
+    /// A worker that declares its own queue has subscribed before the queue's timer can be read.
+    pub(super) fn policy_read(&mut self, route: RouteId, policy: &Policy) -> Applied {
+        *self.policies.get_mut(route).ok_or(Inconsistent("a route"))? = policy.clone();
+        for id in self.live_where(|it| it.route == route) {
+            let consumer = self.registry.consumer(id)?;
+            consumer.lease = policy.lease(consumer.lease);
+        }
+        let leases = self.registry.live_consumers().map(Consumer::lease_us);
+        self.phase.longest_lease_us = leases.max().flatten();
+        Ok(())
+    }
+
+    /// How long the broker may keep a message for a consumer that will never settle it. No one
+    /// can be blamed for that wait, so every time limit grows by it.
+    pub fn longest_lease(&self) -> Duration {
+        Duration::from_micros(self.phase.longest_lease_us.unwrap_or(0))
     }
 
     pub(super) fn cancelled(&mut self, id: ConsumerId) -> Applied {

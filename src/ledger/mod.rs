@@ -206,9 +206,7 @@ impl Ledger {
             }
 
             Event::BrokerReady(broker) => self.broker = (**broker).clone(),
-            Event::PolicyRead { route, policy } => {
-                *self.policies.get_mut(*route).ok_or(Inconsistent("a route"))? = (**policy).clone();
-            }
+            Event::PolicyRead { route, policy } => self.policy_read(*route, policy)?,
             Event::Counted { route, moment, counters } => {
                 self.phase.route(*route)?.counters[*moment as usize] = Some((**counters).clone());
             }

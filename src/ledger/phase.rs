@@ -143,6 +143,8 @@ pub struct Phase {
     pub(super) newest_by_key: FxHashMap<(RouteId, RouteId, u32), MessageId>,
     /// Faults that have ended and await the next progress.
     pub(super) recovering: Vec<usize>,
+    /// Of those of its consumers' leases that run out.
+    pub(super) longest_lease_us: Option<u64>,
     /// Copies that scripted crashes put in doubt, with their descendants.
     pub(super) marked_by_crashes: u64,
     /// The marks that cannot be worked out later, each for its copy's next delivery.
@@ -200,6 +202,7 @@ impl Phase {
             retry_delay_us: None,
             newest_by_key: FxHashMap::default(),
             recovering: Vec::new(),
+            longest_lease_us: None,
             marked_by_crashes: 0,
             marks: FxHashMap::default(),
             excused: BTreeMap::new(),

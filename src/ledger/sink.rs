@@ -24,8 +24,14 @@ pub trait EventSink {
         self.record_with(|it| (Event::Connected { client }, it.registry.links.len() as LinkId))
     }
 
-    fn subscribed(&self, link: LinkId, route: RouteId, window: Option<u32>) -> ConsumerId {
-        let event = Event::Subscribed { link, route, window, lease: Lease::Connection };
+    fn subscribed(
+        &self,
+        link: LinkId,
+        route: RouteId,
+        window: Option<u32>,
+        lease: Lease,
+    ) -> ConsumerId {
+        let event = Event::Subscribed { link, route, window, lease };
         self.record_with(|it| (event, it.registry.consumers.len() as ConsumerId))
     }
 

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::event::Lease;
+
 /// The persistence, redelivery and dead-letter rules of one queue.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Policy {
@@ -17,6 +19,19 @@ pub struct Policy {
     /// How many of its latest acks the queue may keep in memory alone, however old they are.
     #[serde(default)]
     pub buffered_acks: Option<u64>,
+    /// How long the broker waits for an ack before it delivers a message again, where it has such a timer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ack_wait_ms: Option<u64>,
+}
+
+impl Policy {
+    /// A timer is the queue's to set. Any other lease is the consumer's own.
+    pub fn lease(&self, usual: Lease) -> Lease {
+        match (usual, self.ack_wait_ms) {
+            (Lease::Timer(_), Some(wait_ms)) => Lease::Timer(wait_ms),
+            _ => usual,
+        }
+    }
 }
 
 /// How often a message is delivered in all, the first time included.

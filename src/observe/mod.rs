@@ -2,6 +2,7 @@
 //!
 //! It uses no I/O, clock or runtime: a decoder's facts go in, and events come out.
 
+mod dead_letter;
 mod effect;
 mod hold;
 mod ids;
@@ -34,7 +35,7 @@ use crate::{
     ledger::EventSink,
     model::{
         envelope::{MARKER_HEADER, RUN_HEADER, STAMP_HEADER, Stamp},
-        event::{Client, ConsumerId, Delivery, Event, LinkEnd, LinkId, ProcessId},
+        event::{Client, ConsumerId, Delivery, Event, Lease, LinkEnd, LinkId, ProcessId},
     },
 };
 
@@ -56,6 +57,7 @@ pub struct Observer<S> {
 #[derive(Default)]
 struct Connection {
     process: Option<ProcessId>,
+    lease: Option<Lease>,
     consumers: FxHashMap<u64, ConsumerId>,
     unsettled: BTreeMap<u64, Held>,
     /// Acks that await their receipt.
@@ -130,6 +132,7 @@ impl<S: EventSink> Observer<S> {
     /// Takes the facts of both sides, each as its frame passes.
     pub fn see(&mut self, link: LinkId, fact: &Fact) -> Option<Notice> {
         match *fact {
+            Fact::Lease(lease) => self.connection(link).lease = Some(lease),
             Fact::Subscribed { subscription, ref queue, window } => {
                 // Closing the last consumer is some clients' only goodbye.
                 self.connection(link).parting.take_if(|it| matches!(it, Parting::Goodbye));
@@ -139,7 +142,8 @@ impl<S: EventSink> Observer<S> {
                     self.sink.record(Event::SideSubscription { link, number, queue: named });
                     return Some(Notice::OtherQueue(queue.clone()));
                 }
-                let consumer = self.sink.subscribed(link, self.route.id, window);
+                let lease = self.connection(link).lease.unwrap_or(self.route.lease);
+                let consumer = self.sink.subscribed(link, self.route.id, window, lease);
                 self.connection(link).consumers.insert(subscription, consumer);
             }
             Fact::Cancelled { subscription: number } | Fact::Released { subscription: number }
@@ -175,6 +179,10 @@ impl<S: EventSink> Observer<S> {
                 self.connection(link).acked.extend(answered.then_some((delivery, settled)));
                 return Some(Notice::Settled);
             }
+            Fact::Extended { delivery } => {
+                let held = self.connection(link).unsettled.get(&delivery)?.delivery;
+                self.sink.record(Event::Extended(held));
+            }
             Fact::Receipt { delivery, ref refusal } => {
                 let acked = self.connection(link).acked.remove(&delivery)?;
                 self.receipted(acked, refusal.as_deref());
@@ -182,6 +190,9 @@ impl<S: EventSink> Observer<S> {
             Fact::AckedByName(name) => return self.acked_by_name(name),
             Fact::AckedInVain(name) => self.acked_in_vain(link, name),
             Fact::Published { publish, ref queue, ref message, confirming, transaction } => {
+                if let Some(stamp) = self.dead_lettered(queue, message) {
+                    return Some(Notice::Label(stamp.headers(&self.route.run, &message.body)));
+                }
                 let (sent, headers) = self.published(link, queue, message);
                 self.follow(sent, confirming.then_some(publish), transaction);
                 return Some(Notice::Label(headers));
@@ -242,7 +253,7 @@ impl<S: EventSink> Observer<S> {
             self.acked(delivery);
             return Some(Notice::AutoAcked);
         };
-        self.connection(link).unsettled.insert(number, Held { delivery, name: None });
+        self.connection(link).unsettled.insert(number, Held::new(delivery));
         None
     }
 

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{EvidenceIndex, Failure, Ids, Probe};
 use crate::{
+    broker::ClientNames,
     model::{
+        event::Lease,
         identity::{Lineage, MessageId, RouteId},
         run::Fanout,
     },
@@ -31,6 +33,9 @@ pub struct ObservedRoute {
     pub run: String,
     pub input: Arc<str>,
     pub output: Arc<str>,
+    pub names: ClientNames,
+    /// How its consumers hold their deliveries, unless their connection says otherwise.
+    pub lease: Lease,
     pub fanout: Option<Fanout>,
     pub visibility: Visibility,
     /// What a result must match to count as work.

@@ -14,6 +14,14 @@ use crate::{
 pub(super) struct Held {
     pub delivery: Delivery,
     pub name: Option<Name>,
+    /// The worker has published it to `DEAD_QUEUE`.
+    pub is_dead_lettered: bool,
+}
+
+impl Held {
+    pub fn new(delivery: Delivery) -> Self {
+        Self { delivery, name: None, is_dead_lettered: false }
+    }
 }
 
 impl<S: EventSink> Observer<S> {
@@ -24,11 +32,13 @@ impl<S: EventSink> Observer<S> {
         number: u64,
         how: Settlement,
     ) -> Option<Delivery> {
-        let Held { delivery, name } = self.connections.get_mut(&link)?.unsettled.remove(&number)?;
+        let Held { delivery, name, is_dead_lettered } =
+            self.connections.get_mut(&link)?.unsettled.remove(&number)?;
         if let Some(orphans) = name.and_then(|name| self.orphans.get_mut(&name)) {
             orphans.retain(|(_, orphan)| orphan.stamp.message != delivery.stamp.message);
         }
         match how {
+            Settlement::Ack if is_dead_lettered => self.sink.record(Event::Rejected(delivery)),
             Settlement::Ack => self.acked(delivery),
             Settlement::Nack => self.sink.record(Event::Returned(delivery)),
             Settlement::Reject => self.sink.record(Event::Rejected(delivery)),

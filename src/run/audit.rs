@@ -109,13 +109,18 @@ async fn release(workload: &Workload, stall: Duration) -> Result<Vec<Counters>> 
     let backoff = if delay.is_zero() { delay } else { delay + delay / 4 + TIMER_SLACK };
     // Counters are no snapshot: a message on its way back can be in none of them.
     let may_come_back = workload.recorder.read(|it| it.phase.in_doubt || !it.is_complete());
+    // Any other lease outlives its consumer, and the audit reads what it holds.
+    let is_given_back = workload.driver.capabilities().lease.is_connection();
     let (mut busy_at, mut before) = (Instant::now(), Vec::new());
     loop {
         let counters = queues::counters(workload, false).await;
         let busy = counters.iter().zip(&workload.queues).find_map(|(it, queue)| {
             let reasons = [
                 (it.consumers, "has a consumer"),
-                (it.held, "has messages that the broker holds for a consumer that has gone"),
+                (
+                    it.held.filter(|_| is_given_back),
+                    "has messages that the broker holds for a consumer that has gone",
+                ),
                 (it.scheduled, "has messages that are still backing off"),
             ];
             reasons

@@ -44,7 +44,8 @@ pub(super) async fn wait(workload: &Workload, plan: DrainPlan) -> DrainEnd {
 }
 
 /// How long a step has seen no progress. Time in which this process was stopped does not count:
-/// its workers and its tap were stopped with it.
+/// its workers and its tap were stopped with it. Nor does one lease, since a delivery that was
+/// lost on its way is parked on the broker for that long, unknown to the ledger.
 pub(super) struct IdleClock {
     since_us: u64,
     /// The last reading, with that time in it.
@@ -68,7 +69,7 @@ impl IdleClock {
             self.away = Duration::ZERO;
         }
         self.away = self.away.min(gross);
-        gross - self.away
+        (gross - self.away).saturating_sub(ledger.longest_lease())
     }
 
     pub async fn sleep(&mut self, pause: Duration) {
@@ -110,7 +111,9 @@ fn quiet_at_us(ledger: &Ledger, counters: &[Counters]) -> u64 {
         (_, true) => QUIET_US,
         (_, false) => QUIET_US + ledger.redelivery_delay_ms().saturating_mul(1000),
     };
-    ledger.phase.last_arrival_us.saturating_add(wait_us)
+    // Where the broker counts what it holds for a consumer, the drain waits for that instead.
+    let lease_us = if told(|it| it.held) { 0 } else { ledger.longest_lease().as_micros() as u64 };
+    ledger.phase.last_arrival_us.saturating_add(wait_us).saturating_add(lease_us)
 }
 
 /// Stopping the workers too early would leave a late copy on the broker, and blame them for it.

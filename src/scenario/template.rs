@@ -12,7 +12,7 @@ static PLACEHOLDER: LazyLock<Regex> =
 pub const IDENTITIES: [&str; 3] = ["id", "uuid", "number"];
 
 /// What ackcheck sets in a worker's environment.
-pub const VARIABLES: [&str; 10] = [
+pub const VARIABLES: [&str; 12] = [
     "BROKER_URL",
     "BROKER_HOST",
     "BROKER_PORT",
@@ -20,7 +20,9 @@ pub const VARIABLES: [&str; 10] = [
     "BROKER_PASSWORD",
     "BROKER_VHOST",
     "INPUT_QUEUE",
+    "INPUT_GROUP",
     "OUTPUT_QUEUE",
+    "DEAD_QUEUE",
     "STUB_URL",
     "WORKER_REPLICA",
 ];

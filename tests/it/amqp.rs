@@ -137,6 +137,7 @@ async fn the_policy_and_leader_of_a_new_queue_are_known_at_once() {
             dead_letter: Some(DeadLetter::Kept(Some(format!("{}.dead", queue.name)))),
             longest_delay_ms: None,
             buffered_acks: (kind == Some("classic")).then_some(2048),
+            ..Policy::default()
         };
         assert_eq!(queue.driver.policy(&queue.name).await, Ok(expected));
         assert!(

@@ -45,6 +45,7 @@ pub const CAPABILITIES: Capabilities = Capabilities {
     auto_ack: true,
     consumer_cancel: true,
     lone_refusal: true,
+    lease: crate::model::event::Lease::Connection,
     ack_proof: AckProof::Silent,
     ack_lag: layout::ACK_LAG,
     declare_lag: layout::DECLARE_LAG,

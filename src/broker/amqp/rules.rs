@@ -48,6 +48,7 @@ impl QueueInfo {
             dead_letter: self.dead_letter(),
             longest_delay_ms: delays.map(|(_, most)| most),
             buffered_acks: self.is("classic").then_some(CLASSIC_ACK_BUFFER),
+            ..Policy::default()
         }
     }
 

@@ -87,6 +87,7 @@ fn policy(files: &ConfigFiles) -> Result<Policy> {
         dead_letter: Some(DeadLetter::Kept(None)),
         longest_delay_ms: None,
         buffered_acks: None,
+        ..Policy::default()
     })
 }
 

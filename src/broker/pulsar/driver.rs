@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     broker::{
-        AckProof, Audit, BrokerError, Capabilities, Claims, Connect, ConnectOptions,
+        AckProof, Audit, BrokerError, Capabilities, Claims, ClientNames, Connect, ConnectOptions,
         DeadLetterSource, Endpoint, Link, NackEffect, QueueSpec, QueueStatus, Queues, Scan,
         Topology,
         inspector::Inspector,
@@ -129,6 +129,7 @@ pub fn capabilities(settings: &Settings) -> Capabilities {
         auto_ack: false,
         consumer_cancel: true,
         lone_refusal: false,
+        lease: <_>::default(),
         ack_proof: AckProof::Received,
         ack_lag: settings.ack_lag(),
         declare_lag: Duration::ZERO,
@@ -206,6 +207,14 @@ impl Topology for PulsarDriver {
             Some(_) => policy,
             None => Policy { attempts: None, redelivery_delay_ms: None, ..policy },
         })
+    }
+
+    fn client_names(&self, queue: &str) -> ClientNames {
+        let queue = Queue::parse(queue).ok();
+        ClientNames {
+            group: queue.map(|it| it.subscription.to_owned()),
+            dead_queue: queue.map(Queue::dead_letters),
+        }
     }
 
     async fn dead_letters(&self, queue: &str) -> Result<Option<DeadLetterSource>, BrokerError> {

@@ -36,6 +36,7 @@ impl Retry {
             dead_letter: Some(DeadLetter::Kept(dead_letters)),
             longest_delay_ms: None,
             buffered_acks: None,
+            ..Policy::default()
         }
     }
 }
@@ -65,6 +66,7 @@ mod tests {
             dead_letter: Some(DeadLetter::Kept(None)),
             longest_delay_ms: None,
             buffered_acks: None,
+            ..Policy::default()
         };
         assert_eq!(committed_policy(SHIPPED), Ok(expected));
     }

@@ -362,6 +362,7 @@ impl Story {
             dead_letter: Some(DeadLetter::Kept(None)),
             longest_delay_ms: None,
             buffered_acks,
+            ..Policy::default()
         });
         for route in 0..self.ledger().info.routes.len() {
             self.record(Event::PolicyRead { route, policy: policy.clone() });

@@ -76,3 +76,14 @@ fn a_cancelled_consumer_is_absent_and_still_holds_its_deliveries() {
     assert!(ledger.absent_workers().is_empty() && ledger.is_complete());
     assert_eq!(ledger.registry.live_consumers().count(), 1);
 }
+
+#[test]
+fn time_limits_follow_the_timer_that_the_queue_has() {
+    use crate::model::{event::Event, policy::Policy};
+    let mut story = begin(sink(1), "start idle; join sink 9 timer 30s");
+    assert_eq!(story.ledger().longest_lease().as_secs(), 30);
+    let policy = Box::new(Policy { ack_wait_ms: Some(5000), ..Policy::default() });
+    story.record(Event::PolicyRead { route: 0, policy });
+    assert_eq!(story.ledger().longest_lease().as_secs(), 5);
+    assert!(under("claim", "deliver w1@0").ledger().longest_lease().is_zero());
+}

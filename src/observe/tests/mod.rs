@@ -49,6 +49,8 @@ impl Bench {
             run: RUN.into(),
             input: "in".into(),
             output: "out".into(),
+            names: crate::broker::ClientNames { group: None, dead_queue: Some("dead".into()) },
+            lease: Lease::Connection,
             fanout,
             visibility,
             result_pattern: None,

@@ -159,3 +159,11 @@ fn a_result_that_went_unconfirmed_may_be_sent_again() {
     bench.end(Ending::Cut);
     assert_eq!(bench.events(), "broken, result_in_doubt w2");
 }
+
+#[test]
+fn an_ack_after_a_publish_to_the_dead_queue_is_a_reject() {
+    let mut bench = Bench::sink(&PROTOCOL).holding(ARTEMIS, "client-individual");
+    bench.client(format!("SEND\ndestination:/queue/dead\n\n{RUN}/w2\0"));
+    bench.client("ACK\nid:a1\n\n\0ACK\nid:a2\n\n\0");
+    assert_eq!(bench.events(), "acked w1, rejected w2");
+}

@@ -17,6 +17,7 @@ use self::{
 };
 use super::steps::Run;
 use crate::{
+    ledger::Ledger,
     model::{
         check::{Bound, Check, Comparison, Limit, Verdict},
         event::{Event, FaultInfo, Impact, Scope},
@@ -81,10 +82,11 @@ impl Run<'_> {
         self.learned = learned;
 
         let stall = if stalled { Duration::ZERO } else { patience };
+        let recovery = patience + self.recorder.read(Ledger::longest_lease);
         self.close_phase(DrainPlan { stall, ..self.drain_plan() }).await?;
         route()?.probe().clear();
         if !self.is_futile {
-            self.check_gate_phase(phase, plan, patience);
+            self.check_gate_phase(phase, plan, recovery);
         }
         // With no trace there are no points.
         self.is_futile |= phase == GatePhase::Clean && stalled;
@@ -113,7 +115,7 @@ impl Run<'_> {
         })
     }
 
-    fn check_gate_phase(&self, phase: GatePhase, plan: GatePlan, patience: Duration) {
+    fn check_gate_phase(&self, phase: GatePhase, plan: GatePlan, recovery: Duration) {
         let at_most =
             |metric, limit| Check::Bound(Bound { metric, comparison: Comparison::AtMost, limit });
         let (none, excused) = (Limit::Value(0.0), Limit::InFlight);
@@ -130,7 +132,7 @@ impl Run<'_> {
             // A worker that is told to go may hand back what it holds, and get it again before it has gone.
             (phase != GatePhase::Sigterm).then(|| at_most(Metric::RepeatedDeliveries, excused)),
             has_recovered
-                .then(|| at_most(Metric::RecoveryTime, Limit::Value(patience.as_secs_f64()))),
+                .then(|| at_most(Metric::RecoveryTime, Limit::Value(recovery.as_secs_f64()))),
         ];
         checks
             .into_iter()

@@ -24,7 +24,9 @@ pub fn of(
         via.password.unwrap_or_default(),
         via.vhost.unwrap_or("/".to_owned()),
         replica.external.input.to_string(),
+        replica.external.names.group.clone().unwrap_or_default(),
         replica.external.output.to_string(),
+        replica.external.names.dead_queue.clone().unwrap_or_default(),
         format!("http://{host}:{stub}"),
         replica.replica.to_string(),
     ];

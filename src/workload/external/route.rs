@@ -62,6 +62,8 @@ impl ExternalRoute {
             run: plan.info.id.clone(),
             input: workload.queues[route].clone(),
             output: plan.output_queue(route),
+            names: workload.driver.client_names(&workload.queues[route]),
+            lease: workload.driver.capabilities().lease,
             fanout: plan.info.routes[route].fanout,
             visibility: match *spec.evidence {
                 Evidence::Output(_) => Visibility::Publishes,

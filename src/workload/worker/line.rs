@@ -13,7 +13,7 @@ use crate::{
     model::event::{ConsumerId, Delivery, Event, LinkEnd},
     scenario::spec::{AckWhen, RecycleBy},
     workload::{
-        Reading,
+        Reading, Workload,
         connection::{Connection, News},
     },
 };
@@ -104,8 +104,9 @@ impl Worker {
     fn consumer(&mut self) -> Option<ConsumerId> {
         let (link, route) = (self.line.connection.as_ref()?.id, self.route);
         let window = (self.spec.ack.when != AckWhen::Auto).then_some(self.spec.window.0);
-        let recorder = &self.workload.recorder;
-        Some(*self.line.consumer.get_or_insert_with(|| recorder.subscribed(link, route, window)))
+        let Workload { recorder, driver, .. } = &*self.workload;
+        let subscribe = || recorder.subscribed(link, route, window, driver.capabilities().lease);
+        Some(*self.line.consumer.get_or_insert_with(subscribe))
     }
 
     pub(super) fn hear(&mut self, events: &mut Vec<LinkEvent>) {

@@ -1,10 +1,15 @@
 //! A client that a test steps by hand, and a queue of its own to use it on.
 
-use std::{net::SocketAddr, ops::Range, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    ops::Range,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use ackcheck::broker::{
     AckMode, Command, ConnectOptions, Driver, Endpoint, Incoming, Link, LinkEvent, Outgoing,
-    QueueSpec, Settlement, Subscription, driver_for,
+    QueueSpec, Scan, Settlement, Subscription, driver_for,
 };
 use ackcheck::model::policy::Counters;
 use tokio_util::sync::CancellationToken;
@@ -82,6 +87,9 @@ impl TestQueue {
     /// The numbers left on the queue, in order. The queue is then deleted.
     pub async fn remains(self) -> Vec<u64> {
         const MARKER: u64 = 999_999_999;
+        if !self.driver.capabilities().lease.is_connection() {
+            return self.audited().await;
+        }
         // ActiveMQ cannot say whose messages its scheduler holds.
         self.counts(|it| [it.held, it.consumers, it.scheduled.or(Some(0))] == [Some(0); 3]).await;
         let mut peer = self.peer(None).await;
@@ -95,6 +103,23 @@ impl TestQueue {
         numbers.sort_unstable();
         peer.close().await;
         self.driver.delete(&[self.name]).await.unwrap();
+        numbers
+    }
+
+    /// The same where a departed consumer's lease keeps messages from the next one.
+    async fn audited(self) -> Vec<u64> {
+        self.counts(|it| it.consumers.unwrap_or(0) == 0).await;
+        let scan =
+            Scan { queue: self.name.clone(), run: "run".into(), shared: false, body_bytes: 0 };
+        let shown = Mutex::new(Vec::new());
+        let claims = |incoming: &Incoming| {
+            shown.lock().unwrap().push(number(incoming));
+            true
+        };
+        self.driver.read(&scan, &claims).await.unwrap();
+        self.driver.delete(&[self.name]).await.unwrap();
+        let mut numbers = shown.into_inner().unwrap();
+        numbers.sort_unstable();
         numbers
     }
 }

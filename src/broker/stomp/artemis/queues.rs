@@ -219,6 +219,7 @@ impl Management {
             }),
             dead_letter: Some(kept.map_or(DeadLetter::Discarded, |to| DeadLetter::Kept(Some(to)))),
             buffered_acks: None,
+            ..Policy::default()
         })
     }
 

@@ -63,6 +63,7 @@ fn policy(files: &ConfigFiles) -> Result<Policy> {
         }),
         longest_delay_ms: None,
         buffered_acks: None,
+        ..Policy::default()
     })
 }
 
@@ -85,6 +86,7 @@ mod tests {
             dead_letter: Some(DeadLetter::Kept(Some("DLQ".to_owned()))),
             longest_delay_ms: None,
             buffered_acks: None,
+            ..Policy::default()
         };
         assert_eq!(read(COMMITTED).unwrap(), committed);
 

@@ -221,6 +221,7 @@ impl Jolokia {
             },
             longest_delay_ms: longest.filter(|&longest| Some(longest) > delay.as_u64()),
             buffered_acks: None,
+            ..Policy::default()
         })
     }
 

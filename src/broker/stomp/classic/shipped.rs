@@ -61,6 +61,7 @@ fn policy(files: &ConfigFiles) -> Result<Policy> {
         dead_letter: Some(if discards { DeadLetter::Discarded } else { DeadLetter::Kept(None) }),
         longest_delay_ms: None,
         buffered_acks: None,
+        ..Policy::default()
     })
 }
 

@@ -48,13 +48,27 @@ impl Kept {
         keeps
     }
 
+    /// Notes a result that will not be kept.
+    pub fn found(&mut self, external: &ExternalRoute, result: &Incoming) {
+        if self.awaits_any() && external.accepts_result(&result.body) {
+            let named = external.ids.find(&result.body);
+            self.awaited.retain(|id| !named.contains(id));
+        }
+    }
+
+    /// Once the faults are over. Gives what is still to be acked.
+    pub fn release(&mut self) -> Vec<Tag> {
+        self.here.clear();
+        mem::take(&mut self.tags)
+    }
+
     pub fn awaits_any(&self) -> bool {
         !self.awaited.is_empty()
     }
 
-    /// Once the queue has been read to its end. Gives what is still to be acked.
-    pub fn conclude(&mut self, external: &ExternalRoute) -> Vec<Tag> {
-        let Self { tags, awaited, .. } = mem::take(self);
+    /// Once the queue has been read to its end.
+    pub fn conclude(&mut self, external: &ExternalRoute) {
+        let Self { awaited, .. } = mem::take(self);
         if !awaited.is_empty() {
             let names =
                 Vec::from_iter(awaited.iter().take(MOST).map(|&id| external.lineage.name(id)));
@@ -67,6 +81,5 @@ impl Kept {
             );
             external.recorder.record(Event::Observed { verdict: Verdict::Fail, text });
         }
-        tags
     }
 }

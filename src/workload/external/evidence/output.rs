@@ -1,7 +1,7 @@
 //! Results on the output queue. The tap labels each publish, and each label found there counts
 //! once: a publish that the broker dropped is no work, and a redelivery to us is not more work.
 
-use std::time::Duration;
+use std::{sync::Mutex, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use tokio::time::sleep;
@@ -10,82 +10,97 @@ use tokio_util::sync::CancellationToken;
 use super::{ExternalRoute, kept::Kept};
 use crate::{
     broker::{
-        AckMode, Command, ConnectOptions, Incoming, LinkEvent, Settlement, Subscription, ask,
-        marker::marker,
+        AckMode, Command, ConnectOptions, Incoming, LinkEvent, Scan, Settlement, Subscription, ask,
     },
     ledger::Ledger,
-    model::envelope::MARKER_HEADER,
     observe::LABEL_HEADER,
+    sync::lock,
 };
 
 const WINDOW: u32 = 1000;
 const HEARTBEAT: Duration = Duration::from_secs(30);
-/// Time for a result to arrive behind the marker, before its absence is believed.
+const BODY_BYTES: usize = 1024;
+/// Time for a result to reach its queue, before its absence is believed.
 const TRANSIT: Duration = Duration::from_millis(500);
 
-/// Reads over one connection. Once `done`, it returns when a marker has come back.
+/// Takes results as they come. Once `done`, it reads the queue to its end.
 pub async fn read(
     external: &ExternalRoute,
     kept: &mut Kept,
     done: &CancellationToken,
 ) -> Result<()> {
     kept.reconnected();
-    let run = &external.plan.info.id;
-    let options = ConnectOptions::direct(format!("ackcheck {run} evidence"), HEARTBEAT);
+    let gave_back = follow(external, kept, done).await?;
+    read_rest(external, kept).await?;
+    if gave_back || kept.awaits_any() || !external.index().outputs.is_empty() {
+        let delay_ms = external.recorder.read(Ledger::redelivery_delay_ms);
+        sleep(TRANSIT + Duration::from_millis(delay_ms)).await;
+        read_rest(external, kept).await?;
+    }
+    external.index().outputs.clear();
+    kept.conclude(external);
+    Ok(())
+}
+
+/// Consumes over one connection until `done`. Says whether a delivery came too late to be acked.
+async fn follow(
+    external: &ExternalRoute,
+    kept: &mut Kept,
+    done: &CancellationToken,
+) -> Result<bool> {
+    let name = format!("ackcheck {} evidence", external.plan.info.id);
+    let options = ConnectOptions::direct(name, HEARTBEAT);
     let mut link = ask("connect", external.driver.connect(&options)).await?;
     let subscription = Subscription {
         queue: external.output.clone(),
         window: WINDOW,
-        body_bytes: 1024,
+        body_bytes: BODY_BYTES,
         ack: AckMode::Individual,
         selector: None,
     };
     link.send(Command::Subscribe(subscription, 0));
-    let nonce = format!("{:x}", fastrand::u64(..));
-    let send_marker = || Command::Publish(marker(run, &external.output, &nonce), Some(1));
-    let (mut markers, mut reached_end) = (0, false);
+    let (mut is_leaving, mut gave_back) = (false, false);
     loop {
         let event = tokio::select! {
+            biased;
             event = link.events.recv() => event.context("the connection ended")?,
-            () = done.cancelled(), if markers == 0 => {
-                link.send(send_marker());
-                markers = 1;
+            () = done.cancelled(), if !is_leaving => {
+                for tag in kept.release() {
+                    link.send(Command::Settle(tag, Settlement::Ack, None));
+                }
+                link.send(Command::Close);
+                is_leaving = true;
                 continue;
             }
         };
         match event {
-            LinkEvent::Delivery(_) if reached_end => {}
-            LinkEvent::Delivery(incoming) => {
-                let is_marker = incoming.header(MARKER_HEADER).map(|seen| seen == nonce);
-                if is_marker.is_some()
-                    || (count(external, &incoming) && !kept.keeps(external, &incoming))
-                {
-                    link.send(Command::Settle(incoming.tag, Settlement::Ack, None));
-                }
-                if is_marker != Some(true) {
-                    continue;
-                }
-                if markers == 1 && (kept.awaits_any() || !external.index().outputs.is_empty()) {
-                    let delay_ms = external.recorder.read(Ledger::redelivery_delay_ms);
-                    sleep(TRANSIT + Duration::from_millis(delay_ms)).await;
-                    link.send(send_marker());
-                    markers = 2;
-                } else {
-                    external.index().outputs.clear();
-                    for tag in kept.conclude(external) {
-                        link.send(Command::Settle(tag, Settlement::Ack, None));
-                    }
-                    link.send(Command::Close);
-                    reached_end = true;
-                }
+            LinkEvent::Delivery(incoming) if is_leaving => {
+                gave_back |= count(external, &incoming);
+                kept.found(external, &incoming);
             }
-            LinkEvent::Closed(_) if reached_end => return Ok(()),
+            LinkEvent::Delivery(incoming)
+                if count(external, &incoming) && !kept.keeps(external, &incoming) =>
+            {
+                link.send(Command::Settle(incoming.tag, Settlement::Ack, None));
+            }
+            LinkEvent::Closed(Ok(())) if is_leaving => return Ok(gave_back),
             LinkEvent::Refused(_, why) | LinkEvent::Closed(Err(why)) => {
                 bail!("{}: {why}", external.output)
             }
             _ => {}
         }
     }
+}
+
+async fn read_rest(external: &ExternalRoute, kept: &mut Kept) -> Result<()> {
+    let (queue, run) = (external.output.clone(), external.plan.info.id.clone());
+    let scan = Scan { queue, run, shared: false, body_bytes: BODY_BYTES };
+    let kept = Mutex::new(kept);
+    let claims = |incoming: &Incoming| {
+        lock(&kept).found(external, incoming);
+        count(external, incoming)
+    };
+    external.driver.read(&scan, &claims).await.with_context(|| external.output.to_string())
 }
 
 /// Whether the message is this run's, and so may be taken off the queue.
