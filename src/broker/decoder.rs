@@ -4,7 +4,7 @@ use std::{borrow::Cow, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 
-use super::Settlement;
+use super::{Declaration, Settlement};
 use crate::model::{event::Lease, link::FrameKind};
 
 /// The most that a decoder buffers for one direction.
@@ -185,6 +185,8 @@ pub enum Fact {
     Complaint(String),
     /// The broker's words on a queue that the client declared otherwise than it already is.
     Clash(String),
+    /// The client asked for a queue, an exchange or a binding.
+    Declared(Box<Declaration>),
     /// The client said goodbye.
     Goodbye,
     /// The broker answered that, so all that the client sent before has arrived.

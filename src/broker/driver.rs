@@ -6,7 +6,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use super::{Audit, Capabilities, Link, inspector::Inspector, transport::Stream};
+use super::{Audit, Capabilities, Catalog, Link, inspector::Inspector, transport::Stream};
 
 /// Every role for one broker.
 pub trait Driver: Connect + Queues {}
@@ -45,6 +45,10 @@ pub trait Queues: Audit {
     /// Why a client that asked for this queue is not its consumer, where the broker shows that.
     async fn explain_stray_consumer(&self, _queue: &str) -> Result<Option<String>, BrokerError> {
         Ok(None)
+    }
+
+    fn catalog(&self) -> Option<&dyn Catalog> {
+        None
     }
 
     fn cluster(&self) -> Option<&dyn Cluster> {

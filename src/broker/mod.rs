@@ -8,6 +8,7 @@ pub mod amqp;
 mod audit;
 mod burst;
 mod capabilities;
+mod catalog;
 mod deadline;
 pub mod decoder;
 mod driver;
@@ -26,6 +27,7 @@ pub mod transport;
 
 pub use audit::{Audit, Claims, Scan};
 pub use capabilities::{AckProof, Capabilities, NackEffect};
+pub use catalog::{Catalog, Declaration, Entity};
 pub use deadline::{PATIENCE, ask};
 pub use driver::{BrokerError, Cluster, Connect, ConnectOptions, Driver, Queues, Throttle};
 pub use endpoint::{Endpoint, TlsFiles};

@@ -4,6 +4,7 @@
 //! living owner, whatever has become of that owner's process id.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io::Write,
     path::PathBuf,
@@ -13,6 +14,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Container, Home, lock::Lock, node::Body};
+use crate::broker::Entity;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,6 +33,11 @@ pub enum Undo {
     DeleteQueues {
         broker: String,
         queues: Vec<String>,
+    },
+    /// What workers declared on a shipped broker. It is left in the same way.
+    RemoveDeclared {
+        broker: String,
+        entities: BTreeSet<Entity>,
     },
 }
 

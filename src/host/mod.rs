@@ -5,6 +5,7 @@
 mod acquire;
 mod config;
 mod container;
+mod declared;
 mod deployment;
 mod docker;
 mod engine;
@@ -34,6 +35,7 @@ mod worker;
 pub use acquire::{Request, acquire};
 pub use config::Config;
 pub use container::Container;
+pub use declared::Declared;
 pub use deployment::Runtime;
 pub use docker::image;
 pub use engine::Engine;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 
 use super::{
-    Home, Progress,
+    Home, Progress, declared,
     deployment::Claim,
     group::Group,
     journal::{self, Undo},
@@ -43,14 +43,26 @@ pub async fn remove_leftover_queues(
     let leftovers = {
         // Looking at an entry locks it, which would hide it from another command's replay.
         let _turn = journal_turn(home, progress).await?;
-        let on_broker =
-            journal::orphans(home)?.into_iter().filter_map(|(entry, undo)| match undo {
-                Undo::DeleteQueues { broker, queues } if broker == key => Some((entry, queues)),
-                _ => None,
-            });
+        let on_broker = journal::orphans(home)?.into_iter().filter(|(_, undo)| {
+            matches!(undo, Undo::DeleteQueues { broker, .. } | Undo::RemoveDeclared { broker, .. }
+                if broker == key)
+        });
         Vec::from_iter(on_broker)
     };
-    for (entry, queues) in leftovers {
+    for (entry, undo) in leftovers {
+        let queues = match undo {
+            Undo::DeleteQueues { queues, .. } => queues,
+            Undo::RemoveDeclared { entities, .. } => {
+                progress(&match declared::remove(driver, entry, &entities).await {
+                    Ok(()) => {
+                        "cleaned up after an earlier run: remove what its worker declared".into()
+                    }
+                    Err(why) => format!("after an earlier run, {why:#}"),
+                });
+                continue;
+            }
+            _ => continue,
+        };
         let queues: Vec<Arc<str>> = queues.into_iter().map(Arc::from).collect();
         match tokio::time::timeout(DELETE_PATIENCE, delete_for_good(driver, &queues)).await {
             Ok(Ok(())) => {
@@ -107,7 +119,7 @@ pub(super) async fn replay(home: &Home, progress: Progress<'_>) -> Result<()> {
                 let killed = group.kill().await;
                 ("end a worker".to_owned(), killed.inspect(|()| drop(fs::remove_file(pid_file))))
             }
-            Undo::DeleteQueues { .. } => continue,
+            Undo::DeleteQueues { .. } | Undo::RemoveDeclared { .. } => continue,
         };
         match outcome {
             Ok(()) => {

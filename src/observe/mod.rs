@@ -216,7 +216,7 @@ impl<S: EventSink> Observer<S> {
             Fact::HungUp(ref words) => {
                 self.connection(link).parting = Some(Parting::HungUp(words.clone()));
             }
-            Fact::Complaint(_) | Fact::Clash(_) | Fact::Heartbeat(_) => {}
+            Fact::Complaint(_) | Fact::Clash(_) | Fact::Declared(_) | Fact::Heartbeat(_) => {}
         }
         None
     }

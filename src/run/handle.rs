@@ -14,7 +14,7 @@ use crate::{
         BrokerError, ConnectOptions, Driver, Endpoint, ServerInfo, driver_for,
         shipped::{self, Shipped},
     },
-    host::{self, Home, Lease, Progress, Request, Runtime, Target},
+    host::{self, Declared, Home, Lease, Progress, Request, Runtime, Target},
     model::run::BrokerInfo,
     scenario::Offer,
 };
@@ -106,6 +106,14 @@ impl BrokerHandle {
     /// Removes the queues that killed runs left here.
     pub async fn sweep(&self, progress: Progress<'_>) -> Result<()> {
         host::remove_leftover_queues(&self.home, &self.key(), &*self.driver, progress).await
+    }
+
+    /// Only on a shipped broker: on a user's own, what their worker declares is theirs.
+    pub async fn watch_declarations(&self, declared: &Declared) -> Result<()> {
+        match self.shipped() {
+            Some(_) => declared.watch(&self.home, self.key(), &*self.driver).await,
+            None => Ok(()),
+        }
     }
 
     pub(super) async fn greet(&self) -> Result<ServerInfo> {

@@ -52,6 +52,9 @@ pub(super) async fn claim(handle: &BrokerHandle, workload: &Workload) -> Result<
             owned.push(queue.name);
         }
     }
+    if workload.plan.routes.iter().any(|route| route.worker.is_some()) {
+        handle.watch_declarations(&workload.declared).await?;
+    }
     let undo = Undo::DeleteQueues { broker: handle.key(), queues: noted };
     Ok(Claim { entry: journal::record(&handle.home, &undo)?, owned })
 }

@@ -122,6 +122,9 @@ impl<'a> Run<'a> {
             if unaudited && !queue.is_output {
                 troubles.extend(audit::sweep(&self.workload, queue.route).await.err());
             }
+        }
+        troubles.extend(self.workload.declared.finish(&*self.workload.driver, keep).await.err());
+        for queue in self.plan.queues().filter(|it| it.is_fixed && !keep) {
             if owned.contains(&queue.name)
                 && let Err(why) = fixed::check_removable(&*self.workload.driver, &queue.name).await
             {

@@ -22,6 +22,7 @@ pub use producer::{Shortfall, produce, republish};
 use self::external::Externals;
 use crate::{
     broker::{Driver, Endpoint},
+    host::Declared,
     model::{
         event::Client,
         identity::{Lineage, RouteId},
@@ -43,6 +44,7 @@ pub struct Workload {
     /// Only a client that a fault on links aims at has one, and each of the user's own workers.
     pub taps: BTreeMap<Client, Tap>,
     pub externals: Externals,
+    pub declared: Arc<Declared>,
     /// By route, a dead-letter queue of the worker's own that was unused as the workers started.
     pub vacant_dead_letters: Mutex<BTreeMap<RouteId, Arc<str>>>,
     ids: Arc<Ids>,
@@ -71,6 +73,7 @@ impl Workload {
                 .collect::<Result<_>>()?,
             queues: routes.iter().map(|route| route.queue.as_str().into()).collect(),
             externals: Externals::default(),
+            declared: Arc::default(),
             vacant_dead_letters: Mutex::default(),
             ids: Arc::new(Ids::new(&plan.info.id, lineage.clone())),
             lineage,

@@ -20,9 +20,9 @@ use super::{
 };
 use crate::{
     broker::{
-        AckProof, Audit, BrokerError, Capabilities, Claims, Cluster, Connect, ConnectOptions,
-        DeadLetterSource, Endpoint, Link, NackEffect, QueueSpec, QueueStatus, Queues, Scan,
-        Topology,
+        AckProof, Audit, BrokerError, Capabilities, Catalog, Claims, Cluster, Connect,
+        ConnectOptions, DeadLetterSource, Endpoint, Link, NackEffect, QueueSpec, QueueStatus,
+        Queues, Scan, Topology,
         inspector::Inspector,
         marker,
         transport::{Dialer, Stream},
@@ -212,6 +212,10 @@ impl Audit for AmqpDriver {
 impl Queues for AmqpDriver {
     async fn inspector(&self) -> Result<&dyn Inspector, BrokerError> {
         Ok(self)
+    }
+
+    fn catalog(&self) -> Option<&dyn Catalog> {
+        self.management.as_ref().map(|_| self as &dyn Catalog)
     }
 
     fn cluster(&self) -> Option<&dyn Cluster> {

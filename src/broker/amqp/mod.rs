@@ -1,5 +1,6 @@
 //! AMQP 0-9-1, as RabbitMQ speaks it. `amq-protocol` reads and writes the frames.
 
+mod catalog;
 mod confirms;
 mod control;
 mod decoder;

@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     broker::Driver,
+    host::Declared,
     model::{
         event::{EffectId, Event, ProcessId},
         identity::{MessageId, RouteId},
@@ -35,6 +36,7 @@ pub struct ExternalRoute {
     pub plan: Arc<Plan>,
     pub driver: Arc<dyn Driver>,
     pub recorder: Arc<Recorder>,
+    pub declared: Arc<Declared>,
     pub observed: Arc<ObservedRoute>,
     /// Some fault of the run stops the broker.
     pub stops_broker: bool,
@@ -86,6 +88,7 @@ impl ExternalRoute {
             spec,
             driver: workload.driver.clone(),
             recorder: workload.recorder.clone(),
+            declared: workload.declared.clone(),
             observed: Arc::new(observed),
             stops_broker: plan.signals_broker(&[Signal::Terminate, Signal::Kill]),
             calls: Mutex::default(),

@@ -129,6 +129,11 @@ impl Connection {
         if let Fact::Heartbeat(interval) = fact {
             self.replica.state().heartbeat = *interval;
         }
+        if let Fact::Declared(declaration) = fact
+            && let Err(why) = self.replica.external.declared.note(&declaration.entity)
+        {
+            self.replica.external.recorder.abort(why);
+        }
         let notice = self.replica.observer().see(self.link, fact)?;
         let mut state = self.replica.state();
         match &notice {

@@ -5,6 +5,7 @@
 
 mod cancel;
 mod consumers;
+mod declarations;
 #[cfg(test)]
 mod tests;
 
@@ -20,7 +21,7 @@ use amq_protocol::{
 use bytes::{Bytes, BytesMut};
 use rustc_hash::FxHashMap;
 
-use self::{cancel::Tags, consumers::Consumers};
+use self::{cancel::Tags, consumers::Consumers, declarations::Declarations};
 use super::framing::{self, DELIVER, Framing, GET_OK, MethodId, PUBLISH, take};
 use crate::{
     broker::decoder::{Decoder, Fact, Frame, Headers, Refusal, Role, Side},
@@ -69,6 +70,7 @@ struct Channel {
     /// Tells this channel's publishes from those of an earlier one of its number.
     publish_base: u64,
     consumers: Consumers,
+    declarations: Declarations,
     tags: Tags,
 }
 
@@ -194,6 +196,9 @@ impl AmqpDecoder {
             AMQPClass::Basic(method) => {
                 channel.consumers.follow(method, &frame.bytes, self.last_number)
             }
+            AMQPClass::Queue(_) | AMQPClass::Exchange(_) => Vec::from_iter(
+                channel.declarations.follow(method).map(Box::new).map(Fact::Declared),
+            ),
             AMQPClass::Tx(method) => {
                 Vec::from_iter(channel.consumers.transact(&method, self.last_number))
             }

@@ -227,3 +227,51 @@ fn the_proposed_heartbeat_is_only_ever_lowered_and_the_clients_answer_counts() {
         assert_eq!(testing::facts(&PROTOCOL, &[turn]), [Fact::Heartbeat(interval)]);
     }
 }
+
+#[test]
+fn declarations_are_reported_under_the_names_that_the_broker_knows() {
+    use amq_protocol::protocol::{exchange, queue, queue::AMQPMethod as Queue};
+
+    use crate::broker::Entity;
+
+    let mut arguments = FieldTable::default();
+    arguments.insert("x-message-ttl".into(), AMQPValue::LongInt(500));
+    let declare = |name: &str, passive, exclusive| {
+        let (queue, arguments) = (name.into(), arguments.clone());
+        let it = queue::Declare { queue, passive, exclusive, arguments, ..Default::default() };
+        (Client, method(AMQPClass::Queue(Queue::Declare(it))))
+    };
+    let reply = |name: &str| {
+        let it = queue::DeclareOk { queue: name.into(), ..Default::default() };
+        (Broker, method(AMQPClass::Queue(Queue::DeclareOk(it))))
+    };
+    let shop =
+        exchange::Declare { exchange: "shop".into(), kind: "topic".into(), ..Default::default() };
+    let bind =
+        queue::Bind { exchange: "shop".into(), routing_key: "a.*".into(), ..Default::default() };
+    let turns = vec![
+        (Client, method(AMQPClass::Exchange(exchange::AMQPMethod::Declare(shop)))),
+        declare("looked-at", true, false),
+        declare("retry", false, false),
+        declare("", false, true),
+        reply("looked-at"),
+        reply("retry"),
+        reply("amq.gen-1"),
+        (Client, method(AMQPClass::Queue(Queue::Bind(bind)))),
+    ];
+    let facts = testing::facts(&PROTOCOL, &[opening(), turns].concat());
+    let [Fact::Declared(shop), Fact::Declared(retry), Fact::Declared(own), Fact::Declared(bound)] =
+        &facts[..]
+    else {
+        panic!("{facts:?}")
+    };
+    assert_eq!(
+        (&shop.entity, shop.kind.as_deref()),
+        (&Entity::Exchange("shop".into()), Some("topic"))
+    );
+    assert_eq!((&retry.entity, retry.is_temporary), (&Entity::Queue("retry".into()), false));
+    assert_eq!(retry.arguments, [("x-message-ttl".into(), "500".into())]);
+    assert_eq!((&own.entity, own.is_temporary), (&Entity::Queue("amq.gen-1".into()), true));
+    let (exchange, key, to) = ("shop".into(), "a.*".into(), "amq.gen-1".into());
+    assert_eq!(bound.entity, Entity::Binding { exchange, key, to, to_exchange: false });
+}

@@ -1,0 +1,56 @@
+//! What clients declare on a broker, and the role that lists and removes it.
+
+use std::{collections::BTreeSet, fmt};
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::BrokerError;
+
+/// A part of a broker's topology. They sort in the order in which they can be removed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entity {
+    Queue(String),
+    /// `to` is a queue, or with `to_exchange` another exchange.
+    Binding {
+        exchange: String,
+        key: String,
+        to: String,
+        to_exchange: bool,
+    },
+    Exchange(String),
+}
+
+impl fmt::Display for Entity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Queue(name) => write!(f, "the queue {name}"),
+            Self::Binding { exchange, to, .. } => write!(f, "the binding of {to} to {exchange}"),
+            Self::Exchange(name) => write!(f, "the exchange {name}"),
+        }
+    }
+}
+
+/// A client's request to make an entity unless it exists. The broker may yet refuse it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Declaration {
+    pub entity: Entity,
+    /// An exchange's type, such as `topic`.
+    pub kind: Option<String>,
+    /// The broker's own settings, each a string as it is and anything else as JSON.
+    pub arguments: Vec<(String, String)>,
+    /// The broker removes it with its connection, or with its last consumer or binding.
+    pub is_temporary: bool,
+}
+
+/// The role of a broker on which clients declare a topology of their own.
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    /// All that exists now.
+    async fn entities(&self) -> Result<BTreeSet<Entity>, BrokerError>;
+
+    /// A queue's messages go with it. What is missing is no error, and what is in use is refused:
+    /// a queue with a consumer, or an exchange with a binding.
+    async fn remove(&self, entity: &Entity) -> Result<(), BrokerError>;
+}
