@@ -14,7 +14,8 @@ pub const MAX_FRAME_BYTES: usize = 128 << 20;
 ///
 /// What it yields does not depend on how the bytes were split, and no input makes it panic.
 pub trait Decoder: Send {
-    /// Cuts the next whole frame off the front of `bytes`. An error ends the connection.
+    /// Cuts the next whole frame off the front of `bytes`. An error ends the connection, and the
+    /// run too if the client is a worker of the user's.
     fn next(&mut self, from: Side, bytes: &mut BytesMut) -> Result<Option<Frame>, String>;
 
     /// Told of each frame that is passed on, in the order of passing. Others were dropped.

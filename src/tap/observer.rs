@@ -34,6 +34,9 @@ pub trait ConnectionObserver: Send {
     /// A frame is about to be written to the client. An error resets the connection instead.
     fn received(&mut self, facts: &[Fact]) -> Result<(), String>;
 
+    /// A frame cannot be decoded, so the connection is about to be reset.
+    fn unreadable(&mut self, _from: Side, _why: &str) {}
+
     /// The broker hung up by itself. A connection that the tap cuts ends without this.
     fn hung_up(&mut self);
 }

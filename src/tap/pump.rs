@@ -169,7 +169,8 @@ impl Readers {
         if let Some(frame) = lane.waiting.take() {
             return Ok(Some(frame));
         }
-        Ok(self.decoder.next(from, &mut lane.inbox)?.or_else(|| {
+        let decoded = self.decoder.next(from, &mut lane.inbox);
+        Ok(decoded.map_err(|why| self.unreadable(from, &why))?.or_else(|| {
             // Last words follow all that the broker has to say on what did reach it.
             let is_due = |it: &Refusal| from == Side::Broker && (lane.ended || !it.hangs_up);
             self.refusals.front().filter(|it| is_due(it))?;
@@ -177,12 +178,18 @@ impl Readers {
         }))
     }
 
+    fn unreadable(&mut self, from: Side, why: &str) -> String {
+        self.watch.iter_mut().for_each(|watch| watch.unreadable(from, why));
+        why.to_owned()
+    }
+
     fn report_sent(&mut self, frame: &mut Frame) -> Result<(), String> {
         let Some(watch) = &mut self.watch else { return Ok(()) };
         let headers = watch.sent(std::mem::take(&mut frame.facts));
         if !headers.is_empty() {
             let bytes = self.decoder.with_headers(&frame.bytes, &headers);
-            frame.bytes = bytes.ok_or("a message's headers cannot be read")?;
+            frame.bytes =
+                bytes.ok_or_else(|| self.unreadable(Side::Client, "its headers are malformed"))?;
         }
         Ok(())
     }

@@ -119,6 +119,13 @@ impl ConnectionObserver for Connection {
         Ok(())
     }
 
+    /// What follows from the reset would be the tap's doing, and not the worker's.
+    fn unreadable(&mut self, from: Side, why: &str) {
+        let (way, name) = (if from == Side::Client { "from" } else { "to" }, self.replica.name());
+        let why = anyhow!("the tap cannot read a frame {way} {name}: {why}");
+        self.replica.external.recorder.abort(why);
+    }
+
     fn hung_up(&mut self) {
         self.ending = Ending::Natural;
     }

@@ -11,6 +11,7 @@ mod outage;
 mod queues;
 mod repeats;
 mod setup;
+mod unreadable;
 mod unruly;
 
 use std::{fs, path::Path};
