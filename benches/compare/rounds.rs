@@ -213,7 +213,7 @@ impl Track<'_> {
         client: impl Future<Output = Result<Sample>>,
     ) -> Result<Sample> {
         let name: Arc<str> = job.queue.as_str().into();
-        self.driver.declare(&[QueueSpec { name: name.clone(), kind: None }]).await?;
+        self.driver.declare(&[QueueSpec::named(name.clone())]).await?;
         let sample = client.await?;
         let left = self.driver.counters(&name).await?.ready.unwrap_or(0);
         if left > 0 {

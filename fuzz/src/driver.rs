@@ -38,7 +38,7 @@ async fn client(conversation: &Conversation<'_>, stream: Stream) {
         return;
     };
     let (queue, ack) = ("q".into(), AckMode::Individual);
-    let wanted = Subscription { queue, window: 2, body_bytes: 1, ack, selector: None };
+    let wanted = Subscription { queue, window: 2, body_bytes: 1, ack, extends: true, selector: None };
     link.send(Command::Subscribe(wanted, 0));
     for token in 1..3 {
         let (queue, body) = ("q".into(), "body".into());

@@ -25,6 +25,8 @@ pub struct Capabilities {
     pub declare_lag: Duration,
     /// The choices for [`QueueSpec::kind`](super::QueueSpec::kind), the default first.
     pub queue_kinds: &'static [&'static str],
+    /// What [`QueueSpec::settings`](super::QueueSpec::settings) may name.
+    pub queue_settings: &'static [&'static str],
 }
 
 /// What the protocol's own negative acknowledgement does to a message.

@@ -1,6 +1,11 @@
 //! The contract between the tap and a protocol: where frames end, and what they mean.
 
-use std::{borrow::Cow, time::Duration};
+use std::{
+    any::Any,
+    borrow::Cow,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use bytes::{Bytes, BytesMut};
 
@@ -17,6 +22,9 @@ pub trait Decoder: Send {
     /// Cuts the next whole frame off the front of `bytes`. An error ends the connection, and the
     /// run too if the client is a worker of the user's.
     fn next(&mut self, from: Side, bytes: &mut BytesMut) -> Result<Option<Frame>, String>;
+
+    /// Told once, before any bytes. A client may rely on what it learned over another connection.
+    fn share(&mut self, _memory: &Memory) {}
 
     /// Told of each frame that is passed on, in the order of passing. Others were dropped.
     fn passed(&mut self, _from: Side, _frame: &Frame) {}
@@ -44,6 +52,16 @@ pub trait Decoder: Send {
 
     /// Lowers the heart-beat interval that the broker proposes, where it proposes one.
     fn lower_heartbeat(&mut self, _to: Duration) {}
+}
+
+/// What the decoders of one tap's connections have in common. Its type is their protocol's choice.
+#[derive(Default)]
+pub struct Memory(OnceLock<Arc<dyn Any + Send + Sync>>);
+
+impl Memory {
+    pub fn get<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        self.0.get_or_init(|| Arc::new(T::default())).clone().downcast().unwrap_or_default()
+    }
 }
 
 /// A broker's answer to a publish that it will not store.

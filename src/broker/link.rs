@@ -81,6 +81,8 @@ pub struct Subscription {
     /// The size of a body with its publisher's headers, for brokers whose window is in bytes.
     pub body_bytes: usize,
     pub ack: AckMode,
+    /// Where a timer takes deliveries back, keep starting it again for those that are unsettled.
+    pub extends: bool,
     /// Receive only messages whose header of this name has this value.
     pub selector: Option<(String, String)>,
 }

@@ -28,6 +28,7 @@ pub async fn read(
         window: WINDOW,
         body_bytes: *body_bytes,
         ack: AckMode::Individual,
+        extends: true,
         selector: shared.then(|| (RUN_HEADER.to_owned(), run.clone())),
     };
     link.send(Command::Subscribe(subscription, 0));

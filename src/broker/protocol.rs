@@ -8,6 +8,8 @@ use super::{BrokerError, Driver, Endpoint, PROTOCOLS, decoder::Decoder, shipped:
 pub struct Protocol {
     pub plain: Scheme,
     pub tls: Scheme,
+    /// The broker sends one line in plain text, and only then does TLS begin.
+    pub greets_before_tls: bool,
     pub driver: fn(&Endpoint) -> Result<Arc<dyn Driver>, BrokerError>,
     /// The observing role: makes the tap's decoder for one connection. With `watch`, frames carry
     /// their facts, which costs time.

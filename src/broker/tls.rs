@@ -13,6 +13,7 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use super::{BrokerError, TlsFiles};
 
 const WANTS_CERTIFICATE: &str = "the broker wants a client certificate that it trusts";
+const PLAIN_TEXT: &str = "the port does not speak TLS; use the broker's TLS port";
 
 /// The terms of a TLS connection.
 #[derive(Clone, Debug)]
@@ -99,6 +100,10 @@ pub fn is_certificate_refusal(error: &BrokerError) -> bool {
     matches!(error, BrokerError::Refused(why) if why.starts_with(WANTS_CERTIFICATE))
 }
 
+pub fn is_plain_text(error: &BrokerError) -> bool {
+    matches!(error, BrokerError::Refused(why) if why == PLAIN_TEXT)
+}
+
 /// The error as a refusal, if TLS itself raised it.
 pub fn refusal(error: &io::Error) -> Option<BrokerError> {
     use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
@@ -118,7 +123,7 @@ pub fn refusal(error: &io::Error) -> Option<BrokerError> {
             | Alert::CertificateExpired
             | Alert::UnknownCA),
         ) => format!("{WANTS_CERTIFICATE} ({alert:?}); give one with --cert-file and --key-file"),
-        InvalidMessage(_) => "the port does not speak TLS; use the broker's TLS port".to_owned(),
+        InvalidMessage(_) => PLAIN_TEXT.to_owned(),
         why => format!("TLS failed: {why}"),
     };
     Some(BrokerError::Refused(why))

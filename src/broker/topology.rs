@@ -28,6 +28,12 @@ pub trait Topology: Send + Sync {
     /// Where a declared queue's dead letters can be read without touching anyone else's.
     async fn dead_letters(&self, queue: &str) -> Result<Option<DeadLetterSource>, BrokerError>;
 
+    /// The name that the broker's clients know a queue by, where it does not allow every sign.
+    /// Each role takes either.
+    fn spelling(&self, queue: &str) -> Arc<str> {
+        queue.into()
+    }
+
     /// What a user's worker must be told besides a queue's name.
     fn client_names(&self, _queue: &str) -> ClientNames {
         ClientNames::default()
@@ -74,6 +80,15 @@ pub struct QueueSpec {
     pub name: Arc<str>,
     /// One of the broker's own kinds, such as `quorum` or `classic`; otherwise its default.
     pub kind: Option<String>,
+    /// By the names in [`Capabilities::queue_settings`](super::Capabilities::queue_settings).
+    pub settings: Vec<(String, String)>,
+}
+
+impl QueueSpec {
+    /// Of the default kind, under the committed policy.
+    pub fn named(name: Arc<str>) -> Self {
+        Self { name, kind: None, settings: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::{
     net::SocketAddr,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -13,7 +13,7 @@ use std::{
 use futures_util::future::BoxFuture;
 use rustls::ClientConfig;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite},
     net::TcpStream,
 };
 
@@ -21,6 +21,9 @@ use super::{BrokerError, Endpoint, tls};
 
 /// How long a silent node keeps the other nodes of its cluster from being tried.
 const NODE_PATIENCE: Duration = Duration::from_secs(5);
+/// A broker that would greet in plain text, and has not after this long, may expect TLS at once.
+const GREETING_PATIENCE: Duration = Duration::from_secs(2);
+const MAX_GREETING_BYTES: u64 = 64 << 10;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Duplex for T {}
@@ -42,6 +45,8 @@ pub struct Dialer {
     node: AtomicUsize,
     /// Read on first use, and once: loading the system's roots is slow.
     tls: OnceLock<Result<Arc<ClientConfig>, BrokerError>>,
+    /// TLS has succeeded with no greeting before it.
+    skips_greeting: AtomicBool,
 }
 
 impl Dialer {
@@ -51,7 +56,8 @@ impl Dialer {
 
     pub fn with_resolver(endpoint: &Endpoint, resolver: Resolver) -> Self {
         let endpoint = endpoint.clone();
-        Self { endpoint, resolver, node: AtomicUsize::new(0), tls: OnceLock::new() }
+        let (node, tls, skips_greeting) = Default::default();
+        Self { endpoint, resolver, node, tls, skips_greeting }
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -124,13 +130,42 @@ impl Dialer {
     pub async fn secure(
         &self,
         host: &str,
-        tcp: TcpStream,
+        mut tcp: TcpStream,
     ) -> Result<(Stream, Option<tls::Negotiated>), BrokerError> {
         let Some(files) = &self.endpoint.tls else { return Ok((Box::new(tcp), None)) };
         let config = self.tls.get_or_init(|| tls::config(files).map(Arc::new)).clone()?;
-        let (stream, session) = tls::handshake(config, host, tcp).await?;
-        Ok((Box::new(stream), Some(session)))
+        let may_greet = self.endpoint.protocol.greets_before_tls
+            && !self.skips_greeting.load(Ordering::Relaxed);
+        let greeting = if may_greet { greeting(&mut tcp).await? } else { Vec::new() };
+        let (stream, session) = match tls::handshake(config, host, tcp).await {
+            // It was only slow, and its greeting was taken for TLS.
+            Err(why) if may_greet && greeting.is_empty() && tls::is_plain_text(&why) => {
+                return Err(BrokerError::Unreachable("the broker's greeting came late".into()));
+            }
+            outcome => outcome?,
+        };
+        if greeting.is_empty() {
+            self.skips_greeting.store(true, Ordering::Relaxed);
+            return Ok((Box::new(stream), Some(session)));
+        }
+        let (reader, writer) = tokio::io::split(stream);
+        let replayed = tokio::io::join(io::Cursor::new(greeting).chain(reader), writer);
+        Ok((Box::new(replayed), Some(session)))
     }
+}
+
+/// The line that a broker sends before TLS, or nothing if it stays silent.
+async fn greeting(tcp: &mut TcpStream) -> Result<Vec<u8>, BrokerError> {
+    let mut line = Vec::new();
+    if tokio::time::timeout(GREETING_PATIENCE, tcp.peek(&mut [0])).await.is_ok() {
+        let mut bounded = tcp.take(MAX_GREETING_BYTES);
+        while !line.contains(&b'\n') {
+            if bounded.read_buf(&mut line).await.map_err(|why| handshake_error(&why))? == 0 {
+                return Err(BrokerError::Unreachable("the broker sent no whole greeting".into()));
+            }
+        }
+    }
+    Ok(line)
 }
 
 /// Connects to the first address that accepts.

@@ -35,6 +35,11 @@ pub fn in_force(check: &Check, demand: &PolicyDemand, ledger: &Ledger) -> Findin
             };
             finding.worsen(verdict, format!("Route {}: {what}, and {answer}.", route.name));
         }
+        if let Some(setting) = policy.evicts.as_ref().filter(|_| demand.persistent) {
+            let why =
+                format!("Route {}: under {setting}, unacked messages are removed.", route.name);
+            finding.worsen(Verdict::Fail, why);
+        }
         if finding.verdict == Verdict::Pass && *policy == Policy::default() {
             let why = format!("Route {}: the policy could not be read.", route.name);
             finding.worsen(Verdict::Inconclusive, why);
@@ -62,6 +67,7 @@ fn contradicts(actual: &Policy, committed: &Policy) -> bool {
         || differ(actual.attempts, committed.attempts)
         || differ(actual.redelivery_delay_ms, committed.redelivery_delay_ms)
         || differ(actual.ack_wait_ms, committed.ack_wait_ms)
+        || differ(actual.sync_interval_ms, committed.sync_interval_ms)
         || differ(fate(actual), fate(committed))
 }
 
@@ -69,6 +75,11 @@ fn contradicts(actual: &Policy, committed: &Policy) -> bool {
 pub fn describe(policy: &Policy) -> String {
     let parts = [
         policy.persistent.map(|yes| if yes { "persistent" } else { "not persistent" }.to_owned()),
+        policy.sync_interval_ms.map(|every| match every {
+            0 => "synced at once".to_owned(),
+            _ => format!("synced every {every}ms"),
+        }),
+        policy.retention.as_ref().map(|retention| format!("{retention} retention")),
         policy.ack_wait_ms.map(|wait| format!("{wait}ms to ack")),
         policy.attempts.map(|attempts| match attempts {
             Attempts::Unlimited => "unlimited attempts".to_owned(),

@@ -54,7 +54,7 @@ impl Diagnosis {
         let mut trip = Trip { queue, shape, limit, tally, out: Vec::new(), took: Vec::new() };
         let work = async {
             // Not cut short, or the queue could appear after its removal.
-            let spec = QueueSpec { name: trip.queue.clone(), kind: None };
+            let spec = QueueSpec::named(trip.queue.clone());
             within(limit, driver.declare(&[spec])).await?;
             let outcome = interrupt.run_until_cancelled(trip.run(driver)).await;
             let outcome = outcome.unwrap_or(Err(BrokerError::Refused("interrupted".into())));
@@ -105,6 +105,7 @@ impl Trip {
             window: WINDOW,
             body_bytes: BODY_BYTES,
             ack: AckMode::Individual,
+            extends: true,
             selector: None,
         };
         link.send(Command::Subscribe(subscription, SUBSCRIBED));

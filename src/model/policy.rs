@@ -22,6 +22,15 @@ pub struct Policy {
     /// How long the broker waits for an ack before it delivers a message again, where it has such a timer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ack_wait_ms: Option<u64>,
+    /// The broker's own word for how long a log keeps its messages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retention: Option<String>,
+    /// How often stored messages are flushed to the disk. Zero is before each is confirmed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sync_interval_ms: Option<u64>,
+    /// The setting under which the broker removes messages that nobody has acked, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evicts: Option<String>,
 }
 
 impl Policy {

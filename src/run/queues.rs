@@ -72,9 +72,14 @@ pub(super) async fn declare(
     let ours = plan.queues().filter(|it| {
         routes.contains(&it.route) && !it.is_declared_by_worker && claim.owned.contains(&it.name)
     });
-    let requests = ours.map(async |QueuePlan { name, route, .. }| {
-        let kind = plan.routes[route].queue.kind.as_ref().map(|kind| kind.value.clone());
-        ask(&format!("make the queue {name}"), driver.declare(&[QueueSpec { name, kind }])).await
+    let requests = ours.map(async |QueuePlan { name, route, is_output, .. }| {
+        let queue = &plan.routes[route].queue;
+        let kind = queue.kind.as_ref().map(|kind| kind.value.clone());
+        // They are under test on the input. On the output they could only lose evidence.
+        let settings = queue.settings.0.iter().filter(|_| !is_output);
+        let settings = settings.map(|(name, value)| (name.value.clone(), value.clone())).collect();
+        let what = format!("make the queue {name}");
+        ask(&what, driver.declare(&[QueueSpec { name, kind, settings }])).await
     });
     stream::iter(requests).buffered(AT_ONCE).try_collect::<()>().await?;
     read_policies(workload, &routes).await

@@ -231,8 +231,14 @@ impl<'a> Run<'a> {
         }
         routes.iter().for_each(|&route| self.context.workers.start(&self.workload, route));
         self.workload.externals_ready(routes).await?;
-        if self.plan.queues().any(|queue| queue.is_declared_by_worker) {
+        let declares = self.plan.queues().any(|queue| queue.is_declared_by_worker);
+        // A worker can change the timer of a queue that it did not make.
+        let has_timer =
+            self.recorder.read(|it| it.policies.iter().any(|it| it.ack_wait_ms.is_some()));
+        if declares || has_timer {
             queues::read_policies(&self.workload, routes).await?;
+        }
+        if declares {
             queues::find_vacant_dead_letters(&self.workload, routes).await?;
         }
         self.await_subscriptions().await

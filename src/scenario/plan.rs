@@ -160,6 +160,7 @@ pub enum Need {
     ConsumerCancel,
     Pressure,
     QueueKind(String),
+    QueueSetting(String),
     /// Control over at least this many of the broker's nodes.
     Nodes(usize),
 }
@@ -246,6 +247,14 @@ impl Plan {
                         [] => "has only one kind of queue".to_owned(),
                         kinds => {
                             format!("has no queue of kind `{kind}`; it has {}", kinds.join(", "))
+                        }
+                    }
+                }
+                Need::QueueSetting(name) if !capabilities.queue_settings.contains(&&**name) => {
+                    match capabilities.queue_settings {
+                        [] => "takes no `settings` for a queue".to_owned(),
+                        known => {
+                            format!("has no queue setting `{name}`; it has {}", known.join(", "))
                         }
                     }
                 }

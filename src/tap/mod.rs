@@ -37,7 +37,7 @@ use self::{
     upstream::Upstream,
 };
 use crate::{
-    broker::{Endpoint, Protocol},
+    broker::{Endpoint, Protocol, decoder::Memory},
     sync::lock,
 };
 
@@ -58,6 +58,7 @@ pub struct Tap {
 
 struct Shared {
     protocol: &'static Protocol,
+    memory: Memory,
     upstream: Upstream,
     rules: sync::watch::Sender<Rules>,
     observers: Option<Arc<dyn ObserverFactory>>,
@@ -90,6 +91,7 @@ impl Tap {
         let (address, listener) = (port.address, port.listen().with_context(cannot_listen)?);
         let shared = Arc::new(Shared {
             protocol: endpoint.protocol,
+            memory: Memory::default(),
             upstream: Upstream::new(endpoint),
             rules: sync::watch::Sender::default(),
             observers,
@@ -178,7 +180,8 @@ impl Shared {
             Some(observers) => Some(observers.connected().ok_or("the workers were stopped")?),
             None => None,
         };
-        let decoder = (self.protocol.decoder)(watch.is_some());
+        let mut decoder = (self.protocol.decoder)(watch.is_some());
+        decoder.share(&self.memory);
         let pump = Arc::new(Pump::new(decoder, watch, rules));
         self.pumps().push(Arc::downgrade(&pump));
         pump.run(client, broker).await

@@ -221,7 +221,7 @@ async fn a_bad_login_virtual_host_or_kind_of_queue_is_refused_by_name() {
         (broker.clone(), "lazy", "quorum or classic"),
     ];
     for (endpoint, kind, words) in cases {
-        let spec = QueueSpec { name: "never".into(), kind: Some(kind.into()) };
+        let spec = QueueSpec { kind: Some(kind.into()), ..QueueSpec::named("never".into()) };
         let outcome = driver_for(&endpoint).unwrap().declare(&[spec]).await;
         assert!(
             matches!(&outcome, Err(BrokerError::Refused(why)) if why.contains(words)),

@@ -8,15 +8,17 @@ use ackcheck::{
 use crate::support::{Subject, on_each, peer::TestQueue};
 
 const PAGE: &str = include_str!("../../docs/broker-differences.md");
-const COLUMNS: [&str; 5] = ["artemis", "rabbitmq", "rabbitmq_stomp", "activemq", "pulsar"];
 
 ackcheck::with_every_broker!(on_each, [nack, window, attempts, missing_queue, declared]);
 
 #[track_caller]
 fn assert_cell(subject: &Subject, row: &str, seen: &str) {
     let line = PAGE.lines().find(|line| line.starts_with(&format!("| {row} |"))).expect(row);
-    let column = COLUMNS.iter().position(|&name| name == subject.name).unwrap();
-    assert_eq!(line.split('|').nth(column + 2).unwrap().trim(), seen, "{row}");
+    // A column's title has the words of its subject's name, and comes before any that adds to them.
+    let is_own = |title: &str| subject.name.split('_').all(|it| title.to_lowercase().contains(it));
+    let titles = PAGE.lines().find(|line| line.starts_with("| |")).unwrap();
+    let column = titles.split('|').position(is_own).unwrap();
+    assert_eq!(line.split('|').nth(column).unwrap().trim(), seen, "{row}");
 }
 
 fn yes_or_no(yes: bool) -> &'static str {
@@ -67,7 +69,9 @@ async fn attempts(subject: &Subject) {
         let Some(Attempts::AtMost(attempts)) = subject.committed.attempts else { panic!() };
         let queue = subject.queue().await;
         queue.fill(0..1).await;
-        for _ in 0..attempts {
+        // Where a lease outlives its consumer, each round would wait it out. Nacks use up the rest.
+        let is_given_back = queue.driver.capabilities().lease.is_connection();
+        for _ in 0..if is_given_back { attempts } else { 1 } {
             let mut peer = queue.peer(None).await;
             peer.subscribe(1, AckMode::Individual).await;
             peer.deliveries(1).await;
@@ -77,6 +81,15 @@ async fn attempts(subject: &Subject) {
             if way != ways[0] {
                 peer.close().await;
             }
+        }
+        if !is_given_back {
+            let mut peer = queue.peer(None).await;
+            peer.subscribe(1, AckMode::Individual).await;
+            for _ in 1..attempts {
+                let delivery = peer.deliveries(1).await.remove(0);
+                peer.settle(&delivery, Settlement::Nack);
+            }
+            peer.close().await;
         }
         (format!("{way} uses up an attempt"), yes_or_no(queue.remains().await.is_empty()))
     });
@@ -92,7 +105,7 @@ async fn missing_queue(subject: &Subject) {
     peer.publish(0..1);
     let confirmed = matches!(peer.event().await, LinkEvent::Done(_));
     drop(peer);
-    queue.driver.declare(&[QueueSpec { name: queue.name.clone(), kind: None }]).await.unwrap();
+    queue.driver.declare(&[QueueSpec::named(queue.name.clone())]).await.unwrap();
     let seen = match (confirmed, queue.remains().await.len()) {
         (false, _) => "refused",
         (true, 0) => "confirmed, and lost",

@@ -50,6 +50,7 @@ pub const CAPABILITIES: Capabilities = Capabilities {
     ack_lag: layout::ACK_LAG,
     declare_lag: layout::DECLARE_LAG,
     queue_kinds: &layout::KINDS,
+    queue_settings: &[],
 };
 
 pub struct AmqpDriver {

@@ -26,6 +26,7 @@ use super::{Protocol, Scheme};
 pub static PROTOCOL: Protocol = Protocol {
     plain: Scheme { name: "amqp", port: 5672 },
     tls: Scheme { name: "amqps", port: 5671 },
+    greets_before_tls: false,
     driver: |endpoint| Ok(Arc::new(AmqpDriver::new(endpoint)?)),
     decoder: |watch| Box::new(AmqpDecoder::new(watch)),
     shipped: &[&shipped::RABBITMQ, &shipped::CLUSTER],

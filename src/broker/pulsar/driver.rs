@@ -134,6 +134,7 @@ pub fn capabilities(settings: &Settings) -> Capabilities {
         ack_lag: settings.ack_lag(),
         declare_lag: Duration::ZERO,
         queue_kinds: &["shared", "key_shared", "failover"],
+        queue_settings: &[],
     }
 }
 

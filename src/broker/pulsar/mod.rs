@@ -27,6 +27,7 @@ use super::{Protocol, Scheme};
 pub static PROTOCOL: Protocol = Protocol {
     plain: Scheme { name: "pulsar", port: 6650 },
     tls: Scheme { name: "pulsar+ssl", port: 6651 },
+    greets_before_tls: false,
     driver: |endpoint| Ok(Arc::new(PulsarDriver::new(endpoint)?)),
     decoder: |watch| Box::new(PulsarDecoder::new(watch)),
     shipped: &[&shipped::PULSAR],

@@ -55,6 +55,7 @@ impl Connector {
             window: 1,
             body_bytes: 0,
             ack: AckMode::Individual,
+            extends: true,
             selector: Some(("ackcheck_matches".into(), "nothing".into())),
         };
         close(self.subscribed(self.dialect().await?, nothing).await?).await

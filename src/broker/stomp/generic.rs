@@ -64,6 +64,7 @@ impl Dialect for Generic {
             ack_lag: ACK_LAG,
             declare_lag: Duration::ZERO,
             queue_kinds: &[],
+            queue_settings: &[],
         }
     }
 

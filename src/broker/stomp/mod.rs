@@ -25,6 +25,7 @@ use super::{Protocol, Scheme};
 pub static PROTOCOL: Protocol = Protocol {
     plain: Scheme { name: "stomp", port: 61613 },
     tls: Scheme { name: "stomp+ssl", port: 61614 },
+    greets_before_tls: false,
     driver: |endpoint| Ok(Arc::new(StompDriver::new(endpoint))),
     decoder: |watch| Box::new(StompDecoder::new(watch)),
     shipped: &[&artemis::shipped::ARTEMIS, &classic::shipped::ACTIVEMQ],

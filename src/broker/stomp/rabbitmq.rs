@@ -102,6 +102,7 @@ impl Dialect for RabbitMq {
             ack_lag: layout::ACK_LAG,
             declare_lag: layout::DECLARE_LAG,
             queue_kinds: &layout::KINDS,
+            queue_settings: &[],
         }
     }
 

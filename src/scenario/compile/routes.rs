@@ -93,6 +93,8 @@ fn needs(plan: &mut Plan, route: &Route) -> Result<(), Problem> {
         .map(|rule| (true, Need::Reject, rule.place));
     let kind =
         route.queue.kind.iter().map(|kind| (true, Need::QueueKind(kind.value.clone()), kind.place));
+    let named = route.queue.settings.0.iter().map(|(name, _)| name);
+    let kind = kind.chain(named.map(|it| (true, Need::QueueSetting(it.value.clone()), it.place)));
     let settings = [
         (ack.when == AckWhen::Auto, Need::AutoAck, ack.place),
         (ack.cumulative, Need::CumulativeAck, ack.place),

@@ -6,7 +6,10 @@ use serde::Deserialize;
 use super::{
     Count, DEFAULT_HEARTBEAT, DEFAULT_WINDOW, MAX_WINDOW, Message, Pick, Share, Span, Worker,
 };
-use crate::{model::identity::MAX_MESSAGES, scenario::At};
+use crate::{
+    model::identity::MAX_MESSAGES,
+    scenario::{At, decode::Named},
+};
 
 type Many = Count<{ MAX_MESSAGES as u32 }>;
 
@@ -112,6 +115,8 @@ impl Default for Emit {
 pub struct Queue {
     /// One of the broker's own kinds, such as `quorum` or `classic`.
     pub kind: Option<At<String>>,
+    /// The broker's own settings for it, such as `ack_wait`, in place of the committed ones.
+    pub settings: Named<String>,
     /// A fixed name, in place of one that is the run's own. The queue must be empty and unused.
     pub name: Option<String>,
     pub made_by: MadeBy,
@@ -154,6 +159,8 @@ pub struct Ack {
     pub cumulative: bool,
     /// The share of acks that the client throws away.
     pub discard: Share,
+    /// Where a timer takes deliveries back, let it run out, and never say that work goes on.
+    pub never_extend: bool,
     /// Acks wait in the client, and go out together.
     pub buffer: Option<AckBuffer>,
 }

@@ -62,8 +62,8 @@ impl ExternalRoute {
         let observed = ObservedRoute {
             id: route,
             run: plan.info.id.clone(),
-            input: workload.queues[route].clone(),
-            output: plan.output_queue(route),
+            input: workload.driver.spelling(&workload.queues[route]),
+            output: workload.driver.spelling(&plan.output_queue(route)),
             names: workload.driver.client_names(&workload.queues[route]),
             lease: workload.driver.capabilities().lease,
             fanout: plan.info.routes[route].fanout,

@@ -93,6 +93,7 @@ impl Worker {
                 ack if ack.cumulative => AckMode::Cumulative,
                 _ => AckMode::Individual,
             },
+            extends: !self.spec.ack.never_extend,
             selector: None,
         };
         if let Some(connection) = &mut self.line.connection {

@@ -16,7 +16,7 @@ use crate::support::Subject;
 pub async fn declaring_again_keeps_messages_and_deleting_removes_them(subject: &Subject) {
     let queue = subject.queue().await;
     let (driver, names) = (queue.driver.clone(), [queue.name.clone()]);
-    let specs = [QueueSpec { name: queue.name.clone(), kind: None }];
+    let specs = [QueueSpec::named(queue.name.clone())];
     queue.fill(0..2).await;
     driver.declare(&specs).await.unwrap();
     assert_eq!(driver.exists(&names[0]).await, Ok(Some(true)));
@@ -40,7 +40,9 @@ pub async fn counters_are_right_or_unknown(subject: &Subject) {
     peer.subscribe(1, AckMode::Individual).await;
     peer.deliveries(1).await;
     // Artemis counts a message a moment after it has confirmed it.
-    queue.counts(|counters| (counters.ready, counters.consumers) == (Some(4), Some(1))).await;
+    // A broker whose leases outlive connections need not know who is connected.
+    let is_counted = queue.driver.capabilities().lease.is_connection();
+    queue.counts(|it| it.ready == Some(4) && (it.consumers == Some(1) || !is_counted)).await;
     let counters = queue.driver.counters(&queue.name).await.unwrap();
     for (counter, truth) in [
         (counters.ready, 4),
@@ -110,7 +112,7 @@ pub async fn producers_are_blocked_as_declared(subject: &Subject) {
         let names = [other.name.clone()];
         throttle.block_producers(&names, true).await.unwrap();
         other.driver.delete(&names).await.unwrap();
-        other.driver.declare(&[QueueSpec { name: other.name.clone(), kind: None }]).await.unwrap();
+        other.driver.declare(&[QueueSpec::named(other.name.clone())]).await.unwrap();
         other.fill(0..2).await;
         other.remains().await;
     }
@@ -140,6 +142,7 @@ pub async fn dead_letter(queue: &TestQueue) -> u64 {
         window: 1,
         body_bytes: 0,
         ack: AckMode::Individual,
+        extends: true,
         selector: source.shared.then(|| (OWNER.into(), queue.name.to_string())),
     };
     peer.link.send(Command::Subscribe(subscription, 0));

@@ -36,7 +36,7 @@ pub async fn is_silent(endpoint: &Endpoint) -> bool {
 }
 
 async fn declare(endpoint: &Endpoint, queue: &str) {
-    let queues = [QueueSpec { name: queue.into(), kind: None }];
+    let queues = [QueueSpec::named(queue.into())];
     driver_for(endpoint).unwrap().declare(&queues).await.unwrap();
 }
 

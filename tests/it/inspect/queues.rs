@@ -17,9 +17,11 @@ pub async fn a_queue_is_listed_with_its_depth_and_holder(subject: &Subject) {
     let mut peer = queue.peer(None).await;
     peer.subscribe(1, AckMode::Individual).await;
     peer.deliveries(1).await;
+    let is_counted = queue.driver.capabilities().lease.is_connection();
     let survey = once(subject, "queues", &[], |survey| {
         let row = row(survey, &queue.name);
-        [&row["depth"], &row["in_flight"], &row["consumers"]] == [7, 1, 1]
+        [&row["depth"], &row["in_flight"]] == [7, 1]
+            && (row["consumers"] == 1 || row["consumers"].is_null() && !is_counted)
     });
     let survey = survey.await;
     let row = row(&survey, &queue.name);

@@ -41,7 +41,7 @@ async fn browsing_skips_what_is_acknowledged_and_disturbs_nothing() {
 async fn each_subscription_is_a_queue_and_a_dead_letter_says_why() {
     let broker = support::broker("pulsar");
     let queue = TestQueue::declare(&broker.endpoint, None).await;
-    let second = QueueSpec { name: format!("{}@mail", queue.name).into(), kind: None };
+    let second = QueueSpec::named(format!("{}@mail", queue.name).into());
     queue.driver.declare(std::slice::from_ref(&second)).await.unwrap();
     queue.fill(0..3).await;
     let mut peer = subscriber(&queue, 1).await;

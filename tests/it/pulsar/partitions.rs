@@ -16,7 +16,7 @@ async fn partitioned(endpoint: &Endpoint, partitions: u32) -> TestQueue {
     let request = Admin::new(endpoint).unwrap().unwrap().request(Method::PUT, &path, &[]);
     Admin::fetch(request.json(&partitions)).await.unwrap().unwrap();
     let driver = driver_for(endpoint).unwrap();
-    driver.declare(&[QueueSpec { name: name.as_str().into(), kind: None }]).await.unwrap();
+    driver.declare(&[QueueSpec::named(name.as_str().into())]).await.unwrap();
     TestQueue { witness: driver.clone(), driver, name: name.into() }
 }
 

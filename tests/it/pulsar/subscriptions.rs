@@ -14,7 +14,7 @@ async fn a_topic_with_no_subscription_confirms_what_it_does_not_keep() {
     let driver = driver_for(&broker.endpoint).unwrap();
     let queue = TestQueue { witness: driver.clone(), driver, name };
     queue.fill(0..3).await;
-    queue.driver.declare(&[QueueSpec { name: queue.name.clone(), kind: None }]).await.unwrap();
+    queue.driver.declare(&[QueueSpec::named(queue.name.clone())]).await.unwrap();
     queue.fill(3..4).await;
     assert_eq!(queue.remains().await, [3]);
 }

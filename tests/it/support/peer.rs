@@ -28,8 +28,8 @@ pub struct TestQueue {
 impl TestQueue {
     pub async fn declare(endpoint: &Endpoint, kind: Option<&str>) -> Self {
         let driver = driver_for(endpoint).unwrap();
-        let name: Arc<str> = format!("peer.{:x}", fastrand::u64(..)).into();
-        let spec = QueueSpec { name: name.clone(), kind: kind.map(Into::into) };
+        let name = driver.spelling(&format!("peer.{:x}", fastrand::u64(..)));
+        let spec = QueueSpec { kind: kind.map(Into::into), ..QueueSpec::named(name.clone()) };
         driver.declare(&[spec]).await.unwrap();
         Self { witness: driver.clone(), driver, name }
     }
@@ -205,7 +205,8 @@ impl Peer {
 
     pub async fn select(&mut self, window: u32, ack: AckMode, selector: Option<(String, String)>) {
         let queue = self.queue.clone();
-        let subscription = Subscription { queue, window, body_bytes: 256, ack, selector };
+        let subscription =
+            Subscription { queue, window, body_bytes: 256, ack, extends: true, selector };
         self.link.send(Command::Subscribe(subscription, REQUEST));
         assert_eq!(self.confirmed(1).await, [REQUEST]);
     }

@@ -145,6 +145,7 @@ impl Management {
             window: u32::MAX,
             body_bytes: 0,
             ack: AckMode::Auto,
+            extends: true,
             selector: Some(("JMSCorrelationID".into(), prefix.clone())),
         };
         let rpc = Rpc::new(self.connector.subscribed(&Requests, replies).await?, prefix);

@@ -93,6 +93,7 @@ impl Dialect for Artemis {
             ack_lag: Duration::ZERO,
             declare_lag: Duration::ZERO,
             queue_kinds: &[],
+            queue_settings: &[],
         }
     }
 

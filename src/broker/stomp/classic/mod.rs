@@ -67,6 +67,7 @@ impl Dialect for Classic {
             ack_lag: Duration::ZERO,
             declare_lag: Duration::ZERO,
             queue_kinds: &[],
+            queue_settings: &[],
         }
     }
 

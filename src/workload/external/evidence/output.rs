@@ -56,6 +56,7 @@ async fn follow(
         window: WINDOW,
         body_bytes: BODY_BYTES,
         ack: AckMode::Individual,
+        extends: true,
         selector: None,
     };
     link.send(Command::Subscribe(subscription, 0));
