@@ -16,6 +16,8 @@ pub struct Capabilities {
     pub consumer_cancel: bool,
     /// A refused publish leaves the connection alone, and the client gets that message's error.
     pub lone_refusal: bool,
+    /// Its driver has the role of [`Exchanges`](super::Exchanges), and can publish through one.
+    pub exchanges: bool,
     /// How consumers hold their deliveries. A queue's `ack_wait_ms` replaces a timer's length.
     pub lease: Lease,
     pub ack_proof: AckProof,

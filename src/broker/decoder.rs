@@ -10,7 +10,7 @@ use std::{
 use bytes::{Bytes, BytesMut};
 
 use super::{Declaration, Settlement};
-use crate::model::{event::Lease, link::FrameKind};
+use crate::model::{event::Lease, forward::Terms, link::FrameKind};
 
 /// The most that a decoder buffers for one direction.
 pub const MAX_FRAME_BYTES: usize = 128 << 20;
@@ -173,6 +173,11 @@ pub enum Fact {
     Released {
         subscription: u64,
     },
+    /// Precedes a [`Fact::Published`] whose terms are not the default.
+    Terms(Terms),
+    /// The broker gave this message back to its publisher, since no queue takes it.
+    Unroutable(Message),
+    /// `queue` may also be an [`exchange_address`](crate::model::forward::exchange_address).
     /// With `confirming`, the client asked to hear whether it was stored.
     Published {
         publish: u64,
@@ -215,6 +220,11 @@ pub enum Fact {
 }
 
 impl Fact {
+    /// What to put before a publish on these terms.
+    pub fn terms(terms: Terms) -> Option<Self> {
+        (terms != Terms::default()).then_some(Self::Terms(terms))
+    }
+
     /// A settlement that takes effect at once, and has no reply.
     pub fn settled(delivery: u64, how: Settlement) -> Self {
         Self::Settled { delivery, how, answered: false, implied: false, transaction: None }

@@ -47,6 +47,10 @@ pub trait Queues: Audit {
         Ok(None)
     }
 
+    fn exchanges(&self) -> Option<&dyn Exchanges> {
+        None
+    }
+
     fn catalog(&self) -> Option<&dyn Catalog> {
         None
     }
@@ -54,6 +58,21 @@ pub trait Queues: Audit {
     fn cluster(&self) -> Option<&dyn Cluster> {
         None
     }
+}
+
+/// The role of a broker that routes publishes to queues.
+#[async_trait]
+pub trait Exchanges: Send + Sync {
+    /// Has the queue take what is published to the exchange under this key or pattern. A missing
+    /// exchange is made, as a durable topic exchange, and then the answer is true.
+    async fn bind(&self, queue: &str, exchange: &str, key: &str) -> Result<bool, BrokerError>;
+
+    /// One that has gained another binding meanwhile stays.
+    async fn remove_exchange(&self, exchange: &str) -> Result<(), BrokerError>;
+
+    /// The queues that a message can reach from a destination: an exchange's, or those that take a
+    /// queue's dead letters. `None` if the broker will not say. It tells the audit where to look.
+    async fn onward(&self, destination: &str) -> Option<Vec<String>>;
 }
 
 /// The role of a broker that turns producers away on request.

@@ -65,6 +65,8 @@ pub enum Command {
 
 #[derive(Clone, Debug)]
 pub struct Outgoing {
+    /// Where the broker has exchanges, this may be an
+    /// [`exchange_address`](crate::model::forward::exchange_address).
     pub queue: Arc<str>,
     pub headers: Vec<(Cow<'static, str>, String)>,
     pub body: Bytes,

@@ -29,7 +29,9 @@ pub use audit::{Audit, Claims, Scan};
 pub use capabilities::{AckProof, Capabilities, NackEffect};
 pub use catalog::{Catalog, Declaration, Entity};
 pub use deadline::{PATIENCE, ask};
-pub use driver::{BrokerError, Cluster, Connect, ConnectOptions, Driver, Queues, Throttle};
+pub use driver::{
+    BrokerError, Cluster, Connect, ConnectOptions, Driver, Exchanges, Queues, Throttle,
+};
 pub use endpoint::{Endpoint, TlsFiles};
 pub use link::{
     AckMode, Command, Incoming, Link, LinkEvent, Outgoing, ServerInfo, Settlement, Subscription,

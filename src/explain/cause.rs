@@ -91,6 +91,10 @@ kinds! {
     ConnectionDropped: Consequence, [LostAcks, Repeats, Dead, Stall],
         "Read the broker's log for the times at which the connections ended.";
 
+    Unroutable: Defect, [Lost, Unpublished, Stall],
+        "Check the routing key against the bindings. Publish as mandatory, and treat a return as a failure.";
+    NotPersistent: Defect, [Lost, Unpublished, Stall],
+        "Publish as persistent: delivery mode 2 over AMQP, `persistent:true` over STOMP.";
     AckedBeforeWork: Defect, [Lost],
         "Ack when the work is done, not on receipt.";
     AckedOutOfTurn: Defect, [Lost],
@@ -113,7 +117,7 @@ kinds! {
         "Create the queue or subscription before anything is published.";
     Vanished: Defect, [Lost, Stall],
         "Look for an expiry, a length limit, a missing binding or another consumer of the queue.";
-    CopyVanished: Defect, [Lost, Stall],
+    CopyVanished: Defect, [Lost, Unpublished, Stall],
         "Check where the copy was published to, that it is persistent, and that nothing expires it.";
     DeadLettered: Consequence, [Dead],
         "Mend the failure, or bound `dead_lettered` by what is expected.";

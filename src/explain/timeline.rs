@@ -10,6 +10,7 @@ use crate::{
         dead_letters::Death,
         envelope::Stamp,
         event::{ConsumerId, Delivery, DrainEnd, Event, LinkEnd, LinkId, Record, Release, Sending},
+        forward::{Terms, Trail, describe},
         identity::MessageId,
     },
 };
@@ -106,6 +107,16 @@ impl<'a> Tracer<'a> {
             Refused(_, why) => ("refused", format!("refused by the broker: {why}")),
             Unknown(_) => ("unknown", "left unanswered, so it may have been stored".into()),
             RolledBack(_) => ("rolled_back", "rolled back".into()),
+            SentWith(_, terms) => ("terms", format!("was sent {}", describe_terms(*terms))),
+            Forwarded(it) if it.terms == Terms::default() => {
+                ("forwarded", format!("published to {}", describe(&it.to)))
+            }
+            Forwarded(it) => {
+                let terms = describe_terms(it.terms);
+                ("forwarded", format!("published to {}, {terms}", describe(&it.to)))
+            }
+            Followed(_, _, trail) => ("followed", describe_trail(trail)),
+            Parked(_, why) => ("parked", why.clone()),
             Delivered(_) => ("delivered", "delivered".into()),
             Corrupt(_) => ("corrupt", "had an altered body".into()),
             ResultInDoubt(..) => {
@@ -147,6 +158,7 @@ impl<'a> Tracer<'a> {
             }
             (None, None) => match *event {
                 Evidence(_, _, Some(process)) => registry.processes.get(process as usize).copied(),
+                Forwarded(ref it) => registry.links.get(it.link as usize).map(|it| it.client),
                 ResultInDoubt(_, link) => registry.links.get(link as usize).map(|it| it.client),
                 _ => None,
             },
@@ -269,5 +281,26 @@ fn state(life: &Life, witnessed: bool) -> Option<&'static str> {
 impl Entry {
     fn new(event: &'static str, text: String) -> Self {
         Self { at: 0.0, event, message: None, client: None, text, omitted_before: 0 }
+    }
+}
+
+fn describe_terms(Terms { is_transient, delay_ms }: Terms) -> String {
+    let delay = delay_ms.map(|ms| match ms {
+        u64::MAX => "for a later time".to_owned(),
+        ms => format!("with a delay of {ms} ms"),
+    });
+    let terms = is_transient.then(|| "as not persistent".to_owned()).into_iter().chain(delay);
+    Vec::from_iter(terms).join(" and ")
+}
+
+fn describe_trail(trail: &Trail) -> String {
+    match trail {
+        Trail::InDoubt => "had a publish that the broker did not confirm".into(),
+        Trail::RolledBack => "had a publish rolled back".into(),
+        Trail::Unroutable => "had a publish for which no queue was bound".into(),
+        Trail::Arrived(..) => "had a publish reach a route's queue".into(),
+        Trail::Passed(queue) => format!("delivered from {queue}"),
+        Trail::Taken => "acked on that queue".into(),
+        Trail::Dead(queue) => format!("found in {queue}, as a dead letter"),
     }
 }

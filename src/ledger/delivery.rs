@@ -51,8 +51,7 @@ impl Ledger {
             self.registry.consumer(before.holder)?.finish_one(self.now_us);
         }
         if let Some(returned_us) = self.phase.returned_at_us.remove(&stamp) {
-            let shortest = self.phase.retry_delay_us.get_or_insert(u64::MAX);
-            *shortest = (*shortest).min(self.now_us - returned_us);
+            self.phase.note_retry_delay(self.now_us - returned_us);
         }
         let mut mark = self.why_back(stamp, route, before, consumer)?;
         if self.lives.life(stamp.message)?.deliveries > 0 {
@@ -175,8 +174,7 @@ impl Ledger {
     fn check_order(&mut self, message: MessageId, route: RouteId, retried: bool) {
         let Some(key) = self.lineage.key(message) else { return };
         // Messages that reach a route by different paths have no order between them.
-        let ancestors = std::iter::successors(Some(message), |&id| self.lineage.parent(id));
-        let origin = self.lineage.route(ancestors.last().unwrap_or(message));
+        let origin = self.lineage.route(self.lineage.ancestors(message).last().unwrap_or(message));
         let newest = self.phase.newest_by_key.entry((origin, route, key)).or_insert(message);
         if message < *newest {
             self.phase.routes[route].reordered += 1;
@@ -244,7 +242,9 @@ impl Ledger {
         self.allow_for_retry(stamp.message, route, delay_us)?;
         // The drain need not wait for a dead letter; the audit still has to find it.
         let deliveries = self.lives.life(stamp.message)?.deliveries;
-        if rejected || self.attempt_limit(route).is_some_and(|limit| deliveries >= limit) {
+        let is_dead =
+            rejected || self.attempt_limit(route).is_some_and(|limit| deliveries >= limit);
+        if is_dead && !self.policies[route].retries_dead_letters {
             self.set_open(stamp, route, false)?;
         }
         Ok(())

@@ -5,15 +5,18 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, Inconsistent, Ledger, Life, State, excuse::Outcome};
+use super::{Applied, Inconsistent, Ledger, Life, State};
 use crate::model::{
-    event::{AuditEnd, Delivery, EffectId, FaultId},
-    identity::MessageId,
+    event::{AuditEnd, EffectId, FaultId},
+    identity::{MessageId, RouteId},
 };
 
 /// The steps that a handler took with one message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trace {
+    /// Whose handler it is, where the gate breaks several routes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<String>,
     /// The step whose failure led here; `null` for the path of success.
     pub after_failure_of: Option<String>,
     pub steps: Vec<String>,
@@ -33,38 +36,29 @@ impl Ledger {
         self.close_phase(&AuditEnd { unfinished: None, read_dead_letters: true })
     }
 
-    pub(super) fn set_aside(&mut self, delivery: Delivery) -> Applied {
-        let message = delivery.stamp.message;
-        if self.lives.life(message)?.raise(Life::DEAD) {
-            self.count(
-                Outcome::DeadLetter,
-                self.route_of(message)?,
-                message,
-                self.why_tried_again(message),
-            );
-        }
-        self.work_ended(delivery)
-    }
-
     /// An effect that every message of the gate's first phase had is part of the work, so a later
     /// message that lacks it is only half done.
     pub(super) fn compare_effects(&mut self) {
-        let Some(route) = self.info.gate.as_ref().map(|gate| gate.route) else { return };
+        let info = self.info.clone();
+        info.gate.iter().flat_map(|gate| gate.routes()).for_each(|it| self.compare_effects_on(it));
+    }
+
+    fn compare_effects_on(&mut self, route: RouteId) {
         let own = self.planned().filter(|(it, _)| *it == route).flat_map(|(_, ids)| ids);
         let worked = Vec::from_iter(
             own.filter(|&id| self.lives.get(id).is_some_and(|it| it.executions > 0)),
         );
         let effects = &self.phase.effects;
         let has = |message, effect: EffectId| effects.contains_key(&(message, effect));
-        let Some(usual) = &self.usual_effects else {
+        let Some(usual) = self.usual_effects.get(&route) else {
             let of_first = effects.keys().filter(|(message, _)| Some(message) == worked.first());
             let all = of_first
                 .map(|&(_, effect)| effect)
                 .filter(|&it| worked.iter().all(|&id| has(id, it)));
             // A handler that has only one may well choose it by the message.
             let all = Vec::from_iter(all);
-            self.usual_effects =
-                (!worked.is_empty()).then(|| if all.len() > 1 { all } else { Vec::new() });
+            let usual = if all.len() > 1 { all } else { Vec::new() };
+            self.usual_effects.extend((!worked.is_empty()).then_some((route, usual)));
             return;
         };
         for &message in worked.iter().filter(|&&id| !usual.iter().all(|&it| has(id, it))) {
@@ -72,13 +66,15 @@ impl Ledger {
         }
     }
 
-    /// What went wrong with the first of these messages, or of their children, that anything did.
+    /// What went wrong with the first of these messages, or of their descendants, that anything did.
     pub(super) fn harm_to(&self, messages: Range<MessageId>) -> Option<String> {
         let children = messages.clone().flat_map(|id| self.lineage.children(id));
+        let children = children.flat_map(|id| self.lineage.line(id));
         let harm = |id: MessageId| {
             let (life, route) = (self.lives.get(id)?, &self.info.routes[self.lineage.route(id)]);
             let is_lost = life.is_surely_lost(route.evidence);
             Some(match life.state()? {
+                State::Abandoned if self.phase.parked.contains_key(&id) => return None,
                 State::Abandoned => (1, "was left on the queue"),
                 _ if is_lost && life.is(Life::HALF_DONE) => {
                     (0, "was acked with only part of its work done")

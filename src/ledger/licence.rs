@@ -7,7 +7,7 @@ use super::{
 };
 use crate::model::{
     envelope::Stamp,
-    event::{Client, Delivery, Impact, ProcessId, Sending},
+    event::{Client, Delivery, Impact, LinkId, ProcessId, Sending},
     identity::{MessageId, RouteId},
 };
 
@@ -35,6 +35,8 @@ pub(super) struct Licences {
     replaced: u32,
     /// A retry that nobody confirmed. A redelivery makes up for it.
     assumed_retry: Option<u32>,
+    /// The latest delivery's work has been passed to a retry, so its ack owes no children.
+    is_handed_on: bool,
 }
 
 /// The right to one execution.
@@ -118,7 +120,7 @@ impl Ledger {
         if let Some(earlier) = licences.current.replace(Licence { process, mark }) {
             licences.keep_spare(Licence { mark: earlier.mark.or(mark), ..earlier });
         }
-        (licences.latest, licences.mark) = (Some(delivery), mark);
+        (licences.latest, licences.mark, licences.is_handed_on) = (Some(delivery), mark, false);
         licences.failed.retain(|&failed| failed != copy);
         let retry = licences.assumed_retry.take().filter(|&retry| retry > copy);
         retry.map(|copy| Stamp { message, copy })
@@ -175,6 +177,51 @@ impl Ledger {
         self.licences(message).resends.push(Mark::of(excuse));
     }
 
+    /// The message's deliveries, and the further tries that it has been allowed.
+    pub(super) fn tries(&self, message: MessageId) -> u32 {
+        let retries = self.phase.licences.get(&message).map_or(0, |it| it.retries);
+        self.lives.get(message).map_or(0, |life| life.deliveries).saturating_add(retries)
+    }
+
+    /// Whether an attempt at it has failed, and no retry has made up for that.
+    pub(super) fn has_failed(&self, message: MessageId) -> bool {
+        self.phase.licences.get(&message).is_some_and(|it| !it.failed.is_empty())
+    }
+
+    /// Why a worker would be passing this message on unfinished, over this connection.
+    pub(super) fn why_given_up(&mut self, message: MessageId, link: LinkId) -> Option<Mark> {
+        if self.has_failed(message) {
+            return Some(Mark::of(Excuse::Failure));
+        }
+        let stamp = self.latest_delivery(message)?.stamp;
+        let held_since_us = self.lives.copy(stamp).ok()?.touched_us();
+        self.fault_behind_return(link, held_since_us).map(Mark::of)
+    }
+
+    /// The retry of this attempt has arrived, so the failure excuses no redelivery as well.
+    pub(super) fn spend_failure(&mut self, message: MessageId, attempt: u32) {
+        if self.tries(message) == attempt {
+            self.licences(message).failed.pop();
+        }
+    }
+
+    /// A worker has got its retry from another queue. It may work it, or publish it back.
+    pub(super) fn license_detour(&mut self, message: MessageId, excuse: Excuse) {
+        let (licences, mark) = (self.licences(message), Mark::of(excuse));
+        licences.keep_spare(Licence { process: None, mark: Some(mark) });
+        licences.resends.push(mark);
+        (licences.mark, licences.retries) = (Some(mark), licences.retries.saturating_add(1));
+    }
+
+    pub(super) fn note_handed_on(&mut self, message: MessageId) {
+        self.licences(message).is_handed_on = true;
+    }
+
+    pub(super) fn is_handed_on(&self, message: MessageId) -> bool {
+        self.is_licensed(message)
+            && self.phase.licences.get(&message).is_some_and(|it| it.is_handed_on)
+    }
+
     /// The next copy takes the place of this one, and its mark with it.
     pub(super) fn unpublish(&mut self, stamp: Stamp) {
         let mark = self.phase.marks.remove(&stamp);
@@ -201,17 +248,16 @@ impl Ledger {
             licences.replaced += 1;
             return Some(mark);
         }
-        let (turn, latest) = (copy.saturating_sub(licences.replaced), licences.latest);
+        let turn = copy.saturating_sub(licences.replaced);
         if let Some(mark) = self.duplicated(sending, route) {
             return Some(mark);
         }
         let asked_for = match self.is_retry(sending, route) {
-            true => self.licences(message).failed.pop().map(|_| Mark::of(Excuse::Failure)).or_else(
-                || {
-                    let held_since_us = self.lives.copy(latest?.stamp).ok()?.touched_us();
-                    self.fault_behind_return(link, held_since_us).map(Mark::of)
-                },
-            ),
+            true => {
+                let mark = self.why_given_up(message, link);
+                self.licences(message).failed.pop();
+                mark
+            }
             false => self.inherited(message, turn),
         };
         asked_for.or_else(|| {
@@ -237,8 +283,6 @@ impl Ledger {
     /// A child may be published once for each try at its parent. `turn` counts those, from 0.
     fn inherited(&self, child: MessageId, turn: u32) -> Option<Mark> {
         let parent = self.lineage.parent(child)?;
-        let licences = self.phase.licences.get(&parent)?;
-        let tries = self.lives.get(parent)?.deliveries.saturating_add(licences.retries);
-        licences.mark.filter(|_| turn < tries)
+        self.why_tried_again(parent).filter(|_| turn < self.tries(parent))
     }
 }

@@ -8,9 +8,11 @@ mod delivery;
 mod doubt;
 mod excuse;
 mod faults;
+mod forward;
 mod gate;
 mod licence;
 mod life;
+mod parked;
 mod phase;
 mod publish;
 mod registry;
@@ -23,14 +25,16 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 pub use consumer::Consumer;
 pub use excuse::ExcuseSummary;
 pub use faults::FaultRecord;
+pub use forward::Arrival;
 pub use gate::Trace;
 use life::Lives;
 pub use life::{Life, State};
+pub use parked::Stray;
 pub use phase::{Phase, Repeats, RouteTally};
 pub use registry::{LinkRecord, Registry};
 pub use sink::EventSink;
@@ -72,8 +76,9 @@ pub struct Ledger {
     /// The latency of the message that the latest event executed for the first time, if it did.
     pub new_latency_us: Option<u64>,
     lives: Lives,
-    /// What each message of the gate's route has done to it, once that has been learned.
-    usual_effects: Option<Vec<EffectId>>,
+    /// What each message of a route under the gate has done to it, once that has been learned.
+    usual_effects: BTreeMap<RouteId, Vec<EffectId>>,
+    destinations: BTreeMap<EffectId, forward::Destination>,
     /// By route.
     family_sizes: Vec<u64>,
     /// By closed phase.
@@ -85,6 +90,9 @@ fn validate(info: &RunInfo) -> Result<(), String> {
     let workers: u64 = info.routes.iter().map(|route| u64::from(route.replicas)).sum();
     if info.routes.len() > MAX_ROUTES || workers > MAX_WORKERS {
         return Err("the run has more routes or workers than any scenario may".to_owned());
+    }
+    if info.gate.iter().flat_map(|gate| gate.routes()).any(|route| route >= info.routes.len()) {
+        return Err("the run's gate names a route that it does not have".to_owned());
     }
     if info.batches.iter().any(|batch| batch.phase >= info.phases.len()) {
         return Err("the run plans messages outside its phases".to_owned());
@@ -105,7 +113,8 @@ impl Ledger {
             closed: Vec::new(),
             now_us: 0,
             new_latency_us: None,
-            usual_effects: None,
+            usual_effects: BTreeMap::new(),
+            destinations: BTreeMap::new(),
             lives: Lives::new(lineage.total()),
             family_sizes: (0..info.routes.len()).map(|route| info.family_size(route)).collect(),
             snapshots: Vec::new(),
@@ -124,6 +133,8 @@ impl Ledger {
             | Event::Evidence(..)
             | Event::Found(..)
             | Event::FoundDead(..)
+            | Event::Forwarded(_)
+            | Event::Parked(..)
                 if !self.phase.is_open =>
             {
                 return Err(Inconsistent("a phase"));
@@ -135,6 +146,10 @@ impl Ledger {
             Event::Refused(sending, reason) => self.refused(*sending, reason)?,
             Event::Unknown(sending) => self.unknown(*sending)?,
             Event::RolledBack(sending) => self.rolled_back(*sending)?,
+            Event::SentWith(sending, terms) => self.sent_with(sending.stamp, *terms)?,
+            Event::Forwarded(forward) => self.forwarded(forward)?,
+            Event::Followed(_, forward, trail) => self.followed(*forward, trail)?,
+            Event::Parked(message, why) => self.parked(*message, why)?,
 
             Event::Delivered(delivery) => self.delivered(*delivery)?,
             Event::Corrupt(delivery) => self.lives.life(delivery.stamp.message)?.set(Life::CORRUPT),
@@ -156,7 +171,10 @@ impl Ledger {
                 let life = self.lives.life(delivery.stamp.message)?;
                 life.set(if life.executions == 0 { Life::OVERTAKEN } else { 0 });
             }
-            Event::SetAside(delivery) => self.set_aside(*delivery)?,
+            Event::SetAside(delivery) => {
+                self.died_elsewhere(delivery.stamp.message, None)?;
+                self.work_ended(*delivery)?
+            }
             Event::AckDiscarded(delivery) => self.ack_discarded(*delivery)?,
             Event::AckStale(delivery) => self.ack_wasted(*delivery, |r| &mut r.acks_stale)?,
             Event::AckReceipted(delivery) => self.ack_receipted(*delivery)?,
@@ -200,9 +218,9 @@ impl Ledger {
             Event::FaultLanded { fault } => self.fault_landed(*fault)?,
             Event::FaultEnded { fault, hits } => self.fault_ended(*fault, *hits)?,
             &Event::FaultTried { fault, first, end } => self.fault_tried(fault, first..end)?,
-            Event::Traced { steps, after_failure_of } => {
+            Event::Traced { steps, after_failure_of, route } => {
                 let (steps, after_failure_of) = (steps.clone(), after_failure_of.clone());
-                self.phase.traces.push(Trace { after_failure_of, steps });
+                self.phase.traces.push(Trace { route: route.clone(), after_failure_of, steps });
             }
 
             Event::BrokerReady(broker) => self.broker = (**broker).clone(),

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Applied, DrainSnapshot, Inconsistent, Ledger, Signs, Trace,
     excuse::{Mark, Outcomes},
+    forward::Forwards,
     licence::Licences,
     life::CopyState,
     side::SideSubscriptions,
@@ -138,7 +139,17 @@ pub struct Phase {
     /// Rejected by a worker, with no failure or fault behind that.
     pub(super) spurned: FxHashSet<MessageId>,
     pub(super) returned_at_us: FxHashMap<Stamp, u64>,
-    pub(super) retry_delay_us: Option<u64>,
+    /// The shortest time that a message was away before its retry.
+    pub retry_delay_us: Option<u64>,
+    pub(super) forwards: Forwards,
+    /// The copies that workers published to retry a message.
+    pub(super) retries: Vec<Stamp>,
+    /// Copies that the broker was asked to hold back, each with the time at which it is overdue.
+    pub(super) scheduled: Vec<(Stamp, u64)>,
+    /// The messages whose retry had not had its turn when the drain ended.
+    pub(super) waiting: FxHashSet<MessageId>,
+    /// Those of which nothing is proved, each with the reason.
+    pub(super) parked: BTreeMap<MessageId, String>,
     /// By the route that the producer published to, the route, and the key.
     pub(super) newest_by_key: FxHashMap<(RouteId, RouteId, u32), MessageId>,
     /// Faults that have ended and await the next progress.
@@ -200,6 +211,11 @@ impl Phase {
             spurned: FxHashSet::default(),
             returned_at_us: FxHashMap::default(),
             retry_delay_us: None,
+            forwards: Forwards::default(),
+            retries: Vec::new(),
+            scheduled: Vec::new(),
+            waiting: FxHashSet::default(),
+            parked: BTreeMap::new(),
             newest_by_key: FxHashMap::default(),
             recovering: Vec::new(),
             longest_lease_us: None,
@@ -239,6 +255,10 @@ impl Phase {
         self.routes.get_mut(route).ok_or(Inconsistent("a route"))
     }
 
+    pub(super) fn note_retry_delay(&mut self, delay_us: u64) {
+        self.retry_delay_us = Some(self.retry_delay_us.map_or(delay_us, |it| it.min(delay_us)));
+    }
+
     pub(super) fn sample(&mut self, metric: Metric, message: MessageId) {
         keep_sample(self.samples.entry(metric).or_default(), message);
     }
@@ -255,7 +275,8 @@ impl Ledger {
         if self.phase.is_open || self.closed.len() >= self.info.phases.len() {
             return Err(Inconsistent("a phase"));
         }
-        self.phase = Phase::new(self.info.routes.len());
+        let forwards = self.phase.forwards.next();
+        self.phase = Phase { forwards, ..Phase::new(self.info.routes.len()) };
         (self.phase.is_open, self.phase.opened_us) = (true, self.now_us);
         self.phase.first_link = self.registry.links.len();
         self.phase.first_consumer = self.registry.consumers.len();
@@ -321,6 +342,7 @@ impl Ledger {
             self.phase.stuck = self.describe_stall();
         }
         self.phase.snapshot = Some(self.take_snapshot());
+        self.note_waiting_retries();
         if !self.is_idle() {
             // The wait that ends the drain is a stall too, and a recovery that never came.
             self.phase.stall.progress(self.now_us);

@@ -17,7 +17,14 @@ impl Ledger {
             self.republished(sending, route)?;
         }
         self.lives.copy(stamp)?.put(CopyState::UNANSWERED, true);
+        if was_idle && self.lives.life(stamp.message)?.copies == 0 {
+            self.phase.stall.forgive(self.now_us);
+        }
+        self.count_copy(stamp, route, lag_us)
+    }
 
+    /// The copy exists, as of `lag_us` ago.
+    pub(super) fn count_copy(&mut self, stamp: Stamp, route: RouteId, lag_us: u64) -> Applied {
         let life = self.lives.life(stamp.message)?;
         if life.copies == 0 {
             life.set_sent_us(self.now_us.saturating_sub(lag_us));
@@ -36,19 +43,19 @@ impl Ledger {
                     }
                 }
             }
-            if was_idle {
-                self.phase.stall.forgive(self.now_us);
-            }
         }
         life.copies = life.copies.max(stamp.copy.saturating_add(1));
         Ok(())
     }
 
     fn republished(&mut self, sending: Sending, route: RouteId) -> Applied {
-        if let Some(mark) = self.why_republished(sending, route) {
-            self.phase.marks.insert(sending.stamp, mark);
+        let mark = self.why_republished(sending, route);
+        self.phase.marks.extend(mark.map(|mark| (sending.stamp, mark)));
+        if self.is_retry(sending, route) {
+            self.phase.signs[route].retries += 1;
+            self.phase.retries.extend(mark.map(|_| sending.stamp));
+            self.note_handed_on(sending.stamp.message);
         }
-        self.phase.signs[route].retries += u64::from(self.is_retry(sending, route));
         let before = Stamp { copy: sending.stamp.copy - 1, ..sending.stamp };
         match self.lives.copy(before)?.is(CopyState::DISPENSABLE) {
             true => self.dispense_with(before, route),
@@ -145,7 +152,7 @@ impl Ledger {
 
     /// An acked parent owes its children, whether or not anyone published them.
     pub(super) fn owe_children(&mut self, parent: MessageId) -> Applied {
-        if !self.lives.life(parent)?.raise(Life::OWES) {
+        if self.is_handed_on(parent) || !self.lives.life(parent)?.raise(Life::OWES) {
             return Ok(());
         }
         for child in self.lineage.children(parent) {

@@ -190,6 +190,14 @@ impl Ledger {
         self.reached_broker(message)?;
         let stamp = Stamp { message, copy };
         let mark = self.came_back(stamp, route, None)?;
+        if place == Life::ON_QUEUE {
+            self.note_left(message)?;
+        } else if self.phase.ending.is_none()
+            && let Some(mark) = self.why_tried_again(message)
+        {
+            // The worker's own listener has it, and may send it round again.
+            self.license_detour(message, mark.excuse);
+        }
         match (is_new, place) {
             (false, _) => {}
             (true, Life::ON_QUEUE) => self.count(Outcome::Abandoned, route, message, mark),

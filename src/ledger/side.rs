@@ -1,6 +1,6 @@
 //! A worker's subscriptions to queues that the run does not feed. Each must survive a fault too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Applied, Ledger};
 use crate::model::event::{Client, LinkId, Scope};
@@ -13,6 +13,8 @@ const LASTING_US: u64 = 1_000_000;
 pub(super) struct SideSubscriptions {
     /// By connection and number: the queue, and since when it counts.
     open: BTreeMap<(LinkId, u64), (String, u64)>,
+    /// Each queue that has had one.
+    seen: BTreeSet<String>,
     /// The queues that each replica had when the first fault hit it.
     wanted: BTreeMap<Client, Vec<String>>,
 }
@@ -30,11 +32,17 @@ impl Ledger {
         let counts_from_us = self.now_us.saturating_add(if has_work { LASTING_US } else { 0 });
         match queue {
             Some(queue) => {
+                self.phase.side.seen.insert(queue.to_owned());
                 self.phase.side.open.insert((link, number), (queue.to_owned(), counts_from_us))
             }
             None => self.phase.side.open.remove(&(link, number)),
         };
         Ok(())
+    }
+
+    /// Whether a worker has subscribed to this queue in the open phase, though no route has it.
+    pub fn is_side_queue(&self, queue: &str) -> bool {
+        self.phase.side.seen.contains(queue)
     }
 
     /// Each with its client, its queue and since when it counts.

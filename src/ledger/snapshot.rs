@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Applied, Consumer, Ledger, LinkRecord,
+    Applied, Consumer, Ledger, LinkRecord, Stray,
     life::{CopyState, Custody},
 };
 use crate::model::{
@@ -63,6 +63,10 @@ pub struct Signs {
     pub worked_twice: Vec<MessageId>,
     /// Copies that its own workers published back to it.
     pub retries: u64,
+    /// The messages that a user's program published as not persistent.
+    pub transient: BTreeSet<MessageId>,
+    /// By message, once the phase has closed.
+    pub strays: BTreeMap<MessageId, Stray>,
     /// When a consumer last ended and kept its deliveries.
     pub orphaned_us: Option<u64>,
     pub breaker_openings: u64,
@@ -131,7 +135,9 @@ impl Ledger {
     pub(super) fn keep_snapshot(&mut self) {
         let mut snapshot = self.phase.snapshot.take().unwrap_or_else(|| self.take_snapshot());
         // Evidence can come in after the drain.
-        for (then, now) in snapshot.signs.iter_mut().zip(&self.phase.signs) {
+        let signs = snapshot.signs.iter_mut().zip(&self.phase.signs);
+        for ((then, now), strays) in signs.zip(self.telling_strays()) {
+            then.strays = strays;
             then.worked_twice.clone_from(&now.worked_twice);
         }
         self.snapshots.push(snapshot);

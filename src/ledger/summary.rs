@@ -254,6 +254,9 @@ impl Ledger {
         for (route, ids) in Vec::from_iter(self.planned()) {
             for id in ids {
                 let Some(life) = self.lives.get(id) else { continue };
+                if !life.is(Life::PUBLISHED) && self.is_forestalled(id) {
+                    continue;
+                }
                 let lost = audited && life.is_surely_lost(self.info.routes[route].evidence);
                 routes[route].count(life, lost, |metric| self.phase.sample(metric, id));
                 let metrics = [Metric::WorstDeliveries, Metric::WorstExecutions];
@@ -344,6 +347,8 @@ impl Ledger {
 
     /// The longest recovery from a fault of the open phase.
     fn recovery_us(&self) -> Option<u64> {
+        // The wait for a retry would be taken for one.
+        self.phase.parked.is_empty().then_some(())?;
         let own = self.faults.iter().filter(|fault| fault.phase == self.closed.len());
         let ended = own.filter(|fault| fault.info.timed && fault.ended_us.is_some());
         // With no work left there was nothing to recover, unless a worker never came back.

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::identity::MessageId;
+use super::{forward::ForwardId, identity::MessageId};
 
-/// Holds `MESSAGE.COPY.CHECKSUM`.
+/// Holds `MESSAGE.COPY.CHECKSUM`, or for a forward `MESSAGE.fNUMBER.CHECKSUM`.
 pub const STAMP_HEADER: &str = "ackcheck";
 /// Holds the run id alone, so that a selector can match it.
 pub const RUN_HEADER: &str = "ackcheck_run";
@@ -19,26 +19,61 @@ pub struct Stamp {
     pub copy: u32,
 }
 
-impl Stamp {
+/// What a message's header says that it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Label {
+    Copy(Stamp),
+    /// Which copy of which message it is depends on where it arrives.
+    Forward(MessageId, ForwardId),
+}
+
+impl Label {
+    pub fn message(self) -> MessageId {
+        match self {
+            Self::Copy(Stamp { message, .. }) | Self::Forward(message, _) => message,
+        }
+    }
+
     /// Covers the identity too, so that a body under another message's headers is corrupt.
     fn checksum(self, body: &[u8]) -> u32 {
-        let mut hasher = crc32fast::Hasher::new_with_initial(self.message);
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.message());
         hasher.update(body);
         hasher.finalize()
     }
 
     pub fn headers(self, run: &str, body: &[u8]) -> Vec<(Cow<'static, str>, String)> {
-        let stamp = format!("{}.{}.{:x}", self.message, self.copy, self.checksum(body));
-        vec![(STAMP_HEADER.into(), stamp), (RUN_HEADER.into(), run.to_owned())]
+        let checksum = self.checksum(body);
+        let label = match self {
+            Self::Copy(Stamp { message, copy }) => format!("{message}.{copy}.{checksum:x}"),
+            Self::Forward(message, number) => format!("{message}.f{number}.{checksum:x}"),
+        };
+        vec![(STAMP_HEADER.into(), label), (RUN_HEADER.into(), run.to_owned())]
     }
 
-    /// The stamp in a header, and whether the body is the one that was published under it.
+    /// The label in a header, and whether the body is the one that was published under it.
     pub fn read(header: &str, body: &[u8]) -> Option<(Self, bool)> {
         let mut parts = header.splitn(3, '.');
-        let stamp =
-            Self { message: parts.next()?.parse().ok()?, copy: parts.next()?.parse().ok()? };
-        let intact = u32::from_str_radix(parts.next()?, 16) == Ok(stamp.checksum(body));
-        Some((stamp, intact))
+        let (message, which) = (parts.next()?.parse().ok()?, parts.next()?);
+        let label = match which.strip_prefix('f') {
+            Some(number) => Self::Forward(message, number.parse().ok()?),
+            None => Self::Copy(Stamp { message, copy: which.parse().ok()? }),
+        };
+        let intact = u32::from_str_radix(parts.next()?, 16) == Ok(label.checksum(body));
+        Some((label, intact))
+    }
+}
+
+impl Stamp {
+    pub fn headers(self, run: &str, body: &[u8]) -> Vec<(Cow<'static, str>, String)> {
+        Label::Copy(self).headers(run, body)
+    }
+
+    /// As [`Label::read`], for a header that names a copy.
+    pub fn read(header: &str, body: &[u8]) -> Option<(Self, bool)> {
+        match Label::read(header, body)? {
+            (Label::Copy(stamp), intact) => Some((stamp, intact)),
+            (Label::Forward(..), _) => None,
+        }
     }
 }
 

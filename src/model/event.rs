@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     check::{Check, Verdict},
     envelope::Stamp,
+    forward::{Forward, ForwardId, Terms, Trail},
     gate::Placement,
     identity::{MessageId, RouteId},
     invariant::InvariantReading,
@@ -42,6 +43,11 @@ pub enum Event {
     Unknown(Sending),
     /// The transaction that it was published in did not commit.
     RolledBack(Sending),
+    /// A user's program published the copy on other terms than the usual.
+    SentWith(Sending, Terms),
+    Forwarded(Box<Forward>),
+    /// The message is the one that was forwarded.
+    Followed(MessageId, ForwardId, Trail),
 
     Delivered(Delivery),
     /// The body of this delivery is not the one published.
@@ -72,7 +78,7 @@ pub enum Event {
     Returned(Delivery),
     /// The worker asked for the copy to be dead-lettered.
     Rejected(Delivery),
-    /// The worker gave up on it, and published it to a queue of its own for such messages.
+    /// The worker gave up on it, and published it to a queue of its own. Only saved runs have this.
     SetAside(Delivery),
     /// The broker took the copy from a consumer that still wanted it.
     Released(Delivery, Release),
@@ -180,6 +186,9 @@ pub enum Event {
     Traced {
         steps: Vec<String>,
         after_failure_of: Option<String>,
+        /// Given where the gate breaks several routes.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        route: Option<String>,
     },
 
     BrokerReady(Box<BrokerInfo>),
@@ -200,6 +209,9 @@ pub enum Event {
     Found(MessageId, u32),
     /// The audit read this copy from a dead-letter queue, with the broker's headers on why.
     FoundDead(MessageId, u32, Box<[(String, String)]>),
+    /// The audit found the message's retry still waiting, or could not look where it went. The
+    /// text follows the message's name.
+    Parked(MessageId, String),
     PhaseClosed(Box<AuditEnd>),
 
     /// Steps are numbered from 0 in the order of these events.
@@ -225,6 +237,7 @@ impl Event {
             | Assumed(it)
             | Refused(it, _)
             | Unknown(it)
+            | SentWith(it, _)
             | RolledBack(it) => Some(*it),
             _ => None,
         }
@@ -256,7 +269,11 @@ impl Event {
     /// The message that it is about, if it is about one.
     pub fn message(&self) -> Option<MessageId> {
         match *self {
-            Self::Evidence(message, ..) | Self::ResultInDoubt(message, _) => Some(message),
+            Self::Evidence(message, ..)
+            | Self::ResultInDoubt(message, _)
+            | Self::Followed(message, ..)
+            | Self::Parked(message, _) => Some(message),
+            Self::Forwarded(ref forward) => Some(forward.message),
             _ => self.stamp().map(|stamp| stamp.message),
         }
     }

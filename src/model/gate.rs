@@ -48,10 +48,19 @@ phases! {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct GateInfo {
     pub route: RouteId,
+    /// The routes down its chain that are broken in turn after it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub then: Vec<RouteId>,
     /// The phases that the scenario or `--only` left out.
     pub left_out: Vec<GatePhase>,
     /// They were left out by `--only`.
     pub only: bool,
+}
+
+impl GateInfo {
+    pub fn routes(&self) -> impl Iterator<Item = RouteId> + Clone {
+        [self.route].into_iter().chain(self.then.iter().copied())
+    }
 }
 
 /// How a fault found its moment.

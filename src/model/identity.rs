@@ -116,6 +116,22 @@ impl Lineage {
         }
     }
 
+    /// The message, and then each that descends from it as an only child.
+    pub fn line(&self, id: MessageId) -> impl Iterator<Item = MessageId> {
+        let only_child =
+            |&id: &MessageId| Some(self.children(id)).filter(|it| it.len() == 1)?.next();
+        std::iter::successors(Some(id), only_child)
+    }
+
+    /// What an id stands for on a route: along a chain, each service's message has the first one's id.
+    pub fn on_route(&self, id: MessageId, route: RouteId) -> MessageId {
+        self.line(id).find(|&it| self.route(it) == route).unwrap_or(id)
+    }
+
+    pub fn ancestors(&self, id: MessageId) -> impl Iterator<Item = MessageId> {
+        std::iter::successors(self.parent(id), |&id| self.parent(id))
+    }
+
     /// The message's place among those of its batch on its route, from 1.
     pub fn ordinal(&self, id: MessageId) -> u32 {
         self.locate(id).2 + 1

@@ -4,6 +4,7 @@ pub mod check;
 pub mod dead_letters;
 pub mod envelope;
 pub mod event;
+pub mod forward;
 pub mod gate;
 pub mod identity;
 pub mod invariant;

@@ -16,6 +16,9 @@ pub struct Policy {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub longest_delay_ms: Option<u64>,
     pub dead_letter: Option<DeadLetter>,
+    /// Its dead-letter queue passes messages on after a time, so a reject is a delayed retry.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retries_dead_letters: bool,
     /// How many of its latest acks the queue may keep in memory alone, however old they are.
     #[serde(default)]
     pub buffered_acks: Option<u64>,

@@ -10,7 +10,7 @@ impl<S: EventSink> Observer<S> {
         if self.route.names.dead_queue.as_deref() != Some(queue) {
             return None;
         }
-        let id = self.retried(&self.route.ids.find(&message.body), message)?;
+        let id = self.retried(&self.route.named_in(&message.body), message)?;
         let held = self.connections.values_mut().flat_map(|it| it.unsettled.values_mut());
         let own = held.filter(|it| it.delivery.stamp.message == id);
         own.fold(None, |_, held| {

@@ -116,7 +116,7 @@ impl<S: EventSink> Observer<S> {
                 {
                     let worked = self
                         .route
-                        .work_shown_by(&self.route.ids.find(&message.body), &message.body);
+                        .work_shown_by(&self.route.named_in(&message.body), &message.body);
                     if let Some(guard) = self.holds_work(&worked, is_dying) {
                         return Some(guard);
                     }

@@ -1,10 +1,8 @@
 //! What a route's workers have been given and have shown, by message.
 
-use std::collections::BTreeMap;
-
-use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
+use crate::broker::decoder::Message;
 use crate::model::{
     event::{Delivery, EffectId, ProcessId},
     identity::MessageId,
@@ -13,8 +11,8 @@ use crate::model::{
 /// A phase's deliveries and results, for finding what a piece of evidence speaks of.
 #[derive(Default)]
 pub struct EvidenceIndex {
-    /// The bodies of the messages that the gate has followed, and where they were last forwarded.
-    watched: BTreeMap<MessageId, (Bytes, Option<Forward>)>,
+    /// The last message that the gate followed, as it was delivered.
+    pub specimen: Option<(MessageId, Message)>,
     latest: FxHashMap<MessageId, Latest>,
     /// Results that passed the tap and have not been found on their queue, by label.
     pub outputs: FxHashMap<u64, Output>,
@@ -33,6 +31,7 @@ pub struct Output {
 /// A message's latest delivery, and what has followed it.
 struct Latest {
     delivery: Delivery,
+    checksum: u32,
     children: u32,
     is_first: bool,
     acked: bool,
@@ -40,19 +39,17 @@ struct Latest {
     worked: bool,
 }
 
-/// A worker's publish about a message, to a queue that is neither its input nor its output.
-#[derive(Clone)]
-pub struct Forward {
-    pub delivery: Delivery,
-    pub queue: String,
-    /// It is the message itself, and not just news of it.
-    pub is_copy: bool,
-}
-
 impl EvidenceIndex {
-    pub(super) fn delivered(&mut self, delivery: Delivery) {
+    pub(super) fn delivered(&mut self, delivery: Delivery, body: &[u8]) {
         let is_first = !self.latest.contains_key(&delivery.stamp.message);
-        let latest = Latest { delivery, children: 0, is_first, acked: false, worked: false };
+        let latest = Latest {
+            delivery,
+            checksum: crc32fast::hash(body),
+            children: 0,
+            is_first,
+            acked: false,
+            worked: false,
+        };
         self.latest.insert(delivery.stamp.message, latest);
     }
 
@@ -81,33 +78,9 @@ impl EvidenceIndex {
         latest.worked = true;
     }
 
-    pub(super) fn watch(&mut self, delivery: Delivery, body: Bytes) {
-        self.watched.insert(delivery.stamp.message, (body, None));
-    }
-
-    pub(super) fn note_forwarded(
-        &mut self,
-        message: MessageId,
-        queue: &str,
-        is_copy: impl Fn(&Bytes) -> bool,
-    ) {
-        let (Some(delivery), Some((body, last))) =
-            (self.latest(message), self.watched.get_mut(&message))
-        else {
-            return;
-        };
-        if !last.as_ref().is_some_and(|it| it.is_copy) {
-            *last = Some(Forward { delivery, queue: queue.to_owned(), is_copy: is_copy(body) });
-        }
-    }
-
-    /// The deliveries of this phase that were acked after they had been forwarded.
-    pub fn set_aside(&self) -> Vec<Forward> {
-        let is_acked = |it: &&Forward| {
-            let latest = self.latest.get(&it.delivery.stamp.message);
-            latest.is_some_and(|latest| latest.acked && latest.delivery == it.delivery)
-        };
-        self.watched.values().filter_map(|(_, it)| it.as_ref()).filter(is_acked).cloned().collect()
+    /// Whether this is the body that the message was last delivered with.
+    pub(super) fn has_body(&self, message: MessageId, body: &[u8]) -> bool {
+        self.latest.get(&message).is_some_and(|latest| latest.checksum == crc32fast::hash(body))
     }
 
     pub(super) fn is_worked(&self, message: MessageId) -> bool {

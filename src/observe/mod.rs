@@ -4,6 +4,7 @@
 
 mod dead_letter;
 mod effect;
+mod forward;
 mod hold;
 mod ids;
 mod index;
@@ -17,14 +18,13 @@ mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use self::index::Forward;
 pub use effect::{effect_name, effect_of};
 pub use hold::{Hold, HoldGuard};
 pub use ids::Ids;
 pub use index::EvidenceIndex;
 pub use probe::{Actor, Failure, Fate, Point, Poison, Probe, Sighting, Stop, Taken, Ticket};
 pub use route::{LABEL_HEADER, ObservedRoute, Visibility};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use self::{
     publish::{Pending, SentMessage},
@@ -32,10 +32,12 @@ use self::{
 };
 use crate::{
     broker::decoder::{Fact, Headers, Message, Name, Transaction},
-    ledger::EventSink,
+    ledger::{Arrival, EventSink},
     model::{
-        envelope::{MARKER_HEADER, RUN_HEADER, STAMP_HEADER, Stamp},
+        envelope::{Label, MARKER_HEADER, RUN_HEADER},
         event::{Client, ConsumerId, Delivery, Event, Lease, LinkEnd, LinkId, ProcessId},
+        forward::Terms,
+        identity::RouteId,
     },
 };
 
@@ -63,8 +65,12 @@ struct Connection {
     /// Acks that await their receipt.
     acked: FxHashMap<u64, Delivery>,
     unconfirmed: BTreeMap<u64, SentMessage>,
-    /// The numbers of its subscriptions to other queues.
-    side: FxHashSet<u64>,
+    /// Its subscriptions to other queues.
+    side: FxHashMap<u64, String>,
+    /// The forwards that it holds from those.
+    aside: FxHashMap<u64, forward::Forwarded>,
+    /// Those of the publish that comes next.
+    terms: Terms,
     /// The steps that the probe is following, until they are answered.
     tickets: FxHashMap<steps::Awaited, Ticket>,
     parting: Option<Parting>,
@@ -100,6 +106,8 @@ pub enum Notice {
     OtherQueue(String),
     /// It is a delivery of someone else's message, and must be kept from the worker.
     Foreign,
+    /// The same for one that comes from a route of the run that does not feed this one.
+    Misplaced(RouteId),
 }
 
 impl<S: EventSink> Observer<S> {
@@ -137,7 +145,7 @@ impl<S: EventSink> Observer<S> {
                 // Closing the last consumer is some clients' only goodbye.
                 self.connection(link).parting.take_if(|it| matches!(it, Parting::Goodbye));
                 if **queue != *self.route.input {
-                    self.connection(link).side.insert(subscription);
+                    self.connection(link).side.insert(subscription, queue.clone());
                     let (number, named) = (subscription, Some(queue.clone()));
                     self.sink.record(Event::SideSubscription { link, number, queue: named });
                     return Some(Notice::OtherQueue(queue.clone()));
@@ -147,7 +155,7 @@ impl<S: EventSink> Observer<S> {
                 self.connection(link).consumers.insert(subscription, consumer);
             }
             Fact::Cancelled { subscription: number } | Fact::Released { subscription: number }
-                if self.connection(link).side.remove(&number) =>
+                if self.connection(link).side.remove(&number).is_some() =>
             {
                 self.sink.record(Event::SideSubscription { link, number, queue: None });
             }
@@ -161,8 +169,12 @@ impl<S: EventSink> Observer<S> {
                 self.sink.record(Event::Unsubscribed { consumer });
             }
             Fact::Delivered { subscription, delivery, ref message, auto } => {
-                let consumer = *self.connection(link).consumers.get(&subscription)?;
-                return self.delivered(link, consumer, (!auto).then_some(delivery), message);
+                let number = (!auto).then_some(delivery);
+                if let Some(&consumer) = self.connection(link).consumers.get(&subscription) {
+                    return self.delivered(link, consumer, number, message);
+                }
+                let queue = self.connection(link).side.get(&subscription)?.clone();
+                self.delivered_aside(link, queue, number, message);
             }
             Fact::Named { delivery, name } => {
                 self.connection(link).unsettled.get_mut(&delivery)?.name = Some(name);
@@ -189,11 +201,14 @@ impl<S: EventSink> Observer<S> {
             }
             Fact::AckedByName(name) => return self.acked_by_name(name),
             Fact::AckedInVain(name) => self.acked_in_vain(link, name),
+            Fact::Terms(terms) => self.connection(link).terms = terms,
+            Fact::Unroutable(ref message) => self.unroutable(message),
             Fact::Published { publish, ref queue, ref message, confirming, transaction } => {
+                let terms = std::mem::take(&mut self.connection(link).terms);
                 if let Some(stamp) = self.dead_lettered(queue, message) {
                     return Some(Notice::Label(stamp.headers(&self.route.run, &message.body)));
                 }
-                let (sent, headers) = self.published(link, queue, message);
+                let (sent, headers) = self.published(link, (queue, terms), message);
                 self.follow(sent, confirming.then_some(publish), transaction);
                 return Some(Notice::Label(headers));
             }
@@ -229,21 +244,30 @@ impl<S: EventSink> Observer<S> {
         number: Option<u64>,
         message: &Message,
     ) -> Option<Notice> {
-        let is_ours = message.header(RUN_HEADER) == Some(&self.route.run);
-        let stamp = message.header(STAMP_HEADER).and_then(|it| Stamp::read(it, &message.body));
-        let stamp =
-            stamp.filter(|(stamp, _)| is_ours && stamp.message < self.route.lineage.total());
-        let Some((stamp, intact)) = stamp else {
+        let Some((label, intact)) = self.label_of(message) else {
+            let is_ours = message.header(RUN_HEADER) == Some(&self.route.run);
             if is_ours && message.header(MARKER_HEADER).is_some() {
                 return None;
             }
             self.sink.record(Event::Foreign { route: self.route.id });
             return Some(Notice::Foreign);
         };
+        let stamp = match label {
+            Label::Copy(stamp) => stamp,
+            Label::Forward(about, id) => match self.sink.arrived(about, id, self.route.id) {
+                Arrival::Known(stamp) | Arrival::New(stamp) => stamp,
+                Arrival::Untracked => return None,
+                Arrival::Misplaced(from) => return Some(Notice::Misplaced(from)),
+            },
+        };
+        let route = self.route.lineage.route(stamp.message);
+        if route != self.route.id {
+            return Some(Notice::Misplaced(route));
+        }
         let delivery = Delivery { stamp, consumer };
-        self.route.index().delivered(delivery);
+        self.route.index().delivered(delivery, &message.body);
         if self.route.probe().delivered(stamp.message) {
-            self.route.index().watch(delivery, message.body.clone());
+            self.route.index().specimen = Some((stamp.message, message.clone()));
         }
         self.sink.record(Event::Delivered(delivery));
         if !intact {

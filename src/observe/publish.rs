@@ -2,7 +2,9 @@
 
 use std::mem;
 
-use super::{LABEL_HEADER, Notice, Observer, Visibility, effect_of, index::Output};
+use super::{
+    LABEL_HEADER, Notice, Observer, Visibility, effect_of, forward::Forwarded, index::Output,
+};
 use crate::{
     broker::{
         Settlement,
@@ -10,8 +12,9 @@ use crate::{
     },
     ledger::EventSink,
     model::{
-        envelope::{STAMP_HEADER, Stamp},
+        envelope::Label,
         event::{Delivery, Event, LinkId, ProcessId, Sending},
+        forward::{Terms, Trail},
         identity::MessageId,
     },
 };
@@ -23,6 +26,7 @@ pub(super) struct SentMessage {
     /// The deliveries' messages that it shows work on.
     worked: Vec<MessageId>,
     what: Purpose,
+    forward: Option<Forwarded>,
 }
 
 /// What a publish is to the run.
@@ -63,21 +67,16 @@ impl<S: EventSink> Observer<S> {
     pub(super) fn published(
         &mut self,
         link: LinkId,
-        queue: &str,
+        (queue, terms): (&str, Terms),
         message: &Message,
     ) -> (SentMessage, Headers) {
         let (process, route) = (self.connection(link).process, &self.route);
-        let named = route.ids.find(&message.body);
+        let named = route.named_in(&message.body);
         let is_retry = *queue == *route.input;
         let worked = if is_retry { Vec::new() } else { route.work_shown_by(&named, &message.body) };
-        if !is_retry && *queue != *route.output {
-            let stamped = self.retried(&[], message);
-            for id in named.iter().copied().chain(stamped) {
-                route
-                    .index()
-                    .note_forwarded(id, queue, |body| stamped == Some(id) || *body == message.body);
-            }
-        }
+        let is_straight = is_retry || *queue == *route.output;
+        let forward =
+            if is_straight { None } else { self.forward(link, (queue, terms), &named, message) };
         let copy = |id| self.sink.published(id, link, 0);
         let what = match route.fanout {
             _ if is_retry => self.retried(&named, message).map(|id| Purpose::Retry(copy(id))),
@@ -103,24 +102,29 @@ impl<S: EventSink> Observer<S> {
             }
             None => None,
         };
-        let publish =
-            SentMessage { link, process, worked, what: what.unwrap_or(Purpose::Result(None)) };
-        let headers = match (publish.copy(), &publish.what) {
-            (Some(sending), _) => sending.stamp.headers(&route.run, &message.body),
-            (_, Purpose::Result(Some(label))) => {
-                vec![(LABEL_HEADER.into(), format!("{}.{label}", route.run))]
-            }
-            _ => Headers::new(),
-        };
+        let what = what.unwrap_or(Purpose::Result(None));
+        let publish = SentMessage { link, process, worked, what, forward };
+        if let Some(sending) = publish.copy().filter(|_| terms != Terms::default()) {
+            self.sink.record(Event::SentWith(sending, terms));
+        }
+        let label = publish.copy().map(|it| Label::Copy(it.stamp));
+        let label = label.or(forward.map(|(message, id)| Label::Forward(message, id)));
+        let mut headers = label.map(|it| it.headers(&route.run, &message.body)).unwrap_or_default();
+        if let Purpose::Result(Some(number)) = publish.what {
+            headers.push((LABEL_HEADER.into(), format!("{}.{number}", route.run)));
+        }
         (publish, headers)
     }
 
-    /// The id may be in a header, which the stamp stands in for.
+    /// The id may be only in a header, or the label that the worker has copied may stand in for it.
     pub(super) fn retried(&self, named: &[MessageId], message: &Message) -> Option<MessageId> {
-        let own = named.iter().copied().find(|&id| self.route.lineage.route(id) == self.route.id);
+        let route = &self.route;
+        let own = named.iter().copied().find(|&id| route.lineage.route(id) == route.id);
         own.or_else(|| {
-            let (stamp, _) = Stamp::read(message.header(STAMP_HEADER)?, &message.body)?;
-            self.route.index().latest(stamp.message).map(|_| stamp.message)
+            let labelled = self.label_of(message).map(|(label, _)| route.own(label.message()));
+            let in_headers =
+                message.headers.iter().flat_map(|(_, it)| route.named_in(it.as_bytes()));
+            labelled.into_iter().chain(in_headers).find(|&id| route.index().latest(id).is_some())
         })
     }
 
@@ -175,6 +179,7 @@ impl<S: EventSink> Observer<S> {
         if let Some(copy) = publish.copy() {
             self.sink.record(fate(copy));
         }
+        publish.forward.into_iter().for_each(|it| self.note_trail(it, Trail::InDoubt));
     }
 
     pub(super) fn pending(&mut self, link: LinkId, transaction: Transaction) -> &mut Pending {
@@ -235,6 +240,9 @@ impl<S: EventSink> Observer<S> {
 
     fn undo(&self, pending: &Pending) {
         for publish in &pending.publishes {
+            if let Some(forward) = publish.forward.filter(|_| pending.commit.is_none()) {
+                self.note_trail(forward, Trail::RolledBack);
+            }
             match publish.what {
                 _ if pending.commit.is_some() => self.left_in_doubt(publish, Event::Unknown),
                 Purpose::Result(Some(label)) => drop(self.route.index().outputs.remove(&label)),

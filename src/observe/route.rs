@@ -34,6 +34,8 @@ pub struct ObservedRoute {
     pub input: Arc<str>,
     pub output: Arc<str>,
     pub names: ClientNames,
+    /// The user's own dead-letter queue, if the scenario names it.
+    pub dead_letters: Option<String>,
     /// How its consumers hold their deliveries, unless their connection says otherwise.
     pub lease: Lease,
     pub fanout: Option<Fanout>,
@@ -57,9 +59,23 @@ impl ObservedRoute {
         lock(&self.probe)
     }
 
+    /// What an id stands for here.
+    pub fn own(&self, id: MessageId) -> MessageId {
+        self.lineage.on_route(id, self.id)
+    }
+
+    /// Each message that a text names, once.
+    pub fn named_in(&self, text: &[u8]) -> Vec<MessageId> {
+        let mut named = self.ids.find(text);
+        named.iter_mut().for_each(|id| *id = self.own(*id));
+        named.sort_unstable();
+        named.dedup();
+        named
+    }
+
     /// The messages that a text names, of those that this phase has delivered here.
     pub fn delivered_in(&self, text: &[u8]) -> Vec<MessageId> {
-        let (mut named, index) = (self.ids.find(text), self.index());
+        let (mut named, index) = (self.named_in(text), self.index());
         named.retain(|&message| index.latest(message).is_some());
         named
     }

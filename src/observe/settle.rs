@@ -6,6 +6,7 @@ use crate::{
     ledger::EventSink,
     model::{
         event::{Delivery, Event, LinkId},
+        forward::Trail,
         identity::MessageId,
     },
 };
@@ -32,6 +33,11 @@ impl<S: EventSink> Observer<S> {
         number: u64,
         how: Settlement,
     ) -> Option<Delivery> {
+        if let Some(forward) = self.connections.get_mut(&link)?.aside.remove(&number)
+            && how == Settlement::Ack
+        {
+            self.note_trail(forward, Trail::Taken);
+        }
         let Held { delivery, name, is_dead_lettered } =
             self.connections.get_mut(&link)?.unsettled.remove(&number)?;
         if let Some(orphans) = name.and_then(|name| self.orphans.get_mut(&name)) {

@@ -4,7 +4,7 @@ use super::{Actor, Failure, Fate, Observer, Sighting, Stop, Ticket, effect_name}
 use crate::{
     broker::{Settlement, decoder::Fact},
     ledger::EventSink,
-    model::{event::LinkId, gate::StepKind, identity::MessageId},
+    model::{event::LinkId, forward::describe, gate::StepKind, identity::MessageId},
 };
 
 /// The answer that a step awaits: a publish's confirm by its number, or else a commit's reply.
@@ -20,7 +20,7 @@ impl<S: EventSink> Observer<S> {
         for fact in facts {
             match *fact {
                 Fact::Published { publish, ref queue, ref message, confirming, transaction } => {
-                    let ids = self.route.ids.find(&message.body);
+                    let ids = self.route.named_in(&message.body);
                     let about = self
                         .route
                         .delivered_among(&ids)
@@ -30,7 +30,7 @@ impl<S: EventSink> Observer<S> {
                     let label = match queue {
                         _ if **queue == *self.route.output => String::new(),
                         _ if **queue == *self.route.input => "a retry".to_owned(),
-                        _ => format!("to {}", effect_name(&self.route.ids.blank(queue))),
+                        _ => format!("to {}", describe(&effect_name(&self.route.ids.blank(queue)))),
                     };
                     let failure = match confirming && transaction.is_none() {
                         true => self.route.refusal,

@@ -124,6 +124,10 @@ impl Recorder {
 }
 
 impl EventSink for Recorder {
+    fn look<T>(&self, look: impl FnOnce(&Ledger) -> T) -> T {
+        self.read(look)
+    }
+
     fn record_with<T>(&self, make: impl FnOnce(&Ledger) -> (Event, T)) -> T {
         let State { analysis, writer, triggers, .. } = &mut *self.state();
         let (event, outcome) = make(&analysis.judge.ledger);

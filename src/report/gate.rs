@@ -60,8 +60,10 @@ impl GateReport {
             }
         }
         let cells = || rows.values().flatten().flatten();
-        let tallies = || phases.iter().map(|phase| &phase.routes[info.route].events);
-        let repeated = tallies().any(|it| it.repeated_executions.total() > 0);
+        let mut tallies =
+            phases.iter().flat_map(|it| info.routes().map(|id| &it.routes[id].events));
+        let repeated = tallies.any(|it| it.repeated_executions.total() > 0);
+        let is_witnessed = info.routes().all(|route| ledger.info.routes[route].evidence);
         let was_tempted = phases.iter().any(|it| it.name == GatePhase::Duplicate.name());
         Some(Self {
             traces: phases.iter().flat_map(|phase| phase.traces.clone()).collect(),
@@ -75,8 +77,7 @@ impl GateReport {
                 .filter(|it| it.skipped.is_some())
                 .map(|it| it.name.clone())
                 .collect(),
-            idempotent: (repeated || was_tempted && ledger.info.routes[info.route].evidence)
-                .then_some(!repeated),
+            idempotent: (repeated || was_tempted && is_witnessed).then_some(!repeated),
             rows: rows
                 .into_iter()
                 .map(|(point, verdicts)| PointRow { point: point.to_owned(), verdicts })
@@ -119,6 +120,7 @@ impl Trace {
             .after_failure_of
             .as_ref()
             .map_or("delivered".to_owned(), |it| format!("{it} fails"));
+        let start = self.route.as_ref().map_or(start.clone(), |route| format!("{route}: {start}"));
         let end =
             self.steps.is_empty().then(|| "nothing more, until it is delivered again".to_owned());
         Vec::from_iter([start].into_iter().chain(self.steps.iter().cloned()).chain(end)).join(" → ")

@@ -6,13 +6,14 @@ use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use super::{BrokerHandle, queues};
+use super::{BrokerHandle, queues, search::Search};
 use crate::{
     broker::{BrokerError, DeadLetterSource, Incoming, PATIENCE, Scan, ask},
     ledger::Ledger,
     model::{
-        envelope::STAMP_HEADER,
+        envelope::{STAMP_HEADER, Stamp},
         event::{AuditEnd, Event, Moment},
+        forward::Trail,
         identity::RouteId,
         policy::{Counters, DeadLetter, Policy},
     },
@@ -30,11 +31,21 @@ const DEAD_LETTER_TRANSIT: Duration = Duration::from_secs(6);
 const TIMER_SLACK: Duration = Duration::from_millis(750);
 
 /// A queue to read to its end.
-struct Place {
-    queue: Arc<str>,
-    /// `None` for a dead-letter queue.
-    route: Option<RouteId>,
-    shared: bool,
+pub(super) struct Place {
+    pub queue: Arc<str>,
+    pub kind: Kind,
+    pub shared: bool,
+}
+
+/// What it means to find a message in a queue.
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Route(RouteId),
+    DeadLetters,
+    /// A worker's publish has led there. With `leads_on`, messages do not stay in it.
+    Other {
+        leads_on: bool,
+    },
 }
 
 /// The error is for a broker that has gone. An audit that it cuts short is only unfinished.
@@ -44,18 +55,29 @@ pub(super) async fn audit(
     stall: Duration,
 ) -> Result<AuditEnd> {
     let mut end = AuditEnd::default();
-    if let Err(why) = read_everything(workload, stall, &mut end).await {
+    if let Err(why) = read_everything(handle, workload, stall, &mut end).await {
         handle.greet().await.context("the audit failed")?;
         end.unfinished = Some(format!("{why:#}"));
     }
     Ok(end)
 }
 
-async fn read_everything(workload: &Workload, stall: Duration, end: &mut AuditEnd) -> Result<()> {
-    let released = release(workload, stall).await?;
+async fn read_everything(
+    handle: &BrokerHandle,
+    workload: &Workload,
+    stall: Duration,
+    end: &mut AuditEnd,
+) -> Result<()> {
+    let (released, is_shipped) = (release(workload, stall).await?, handle.shipped().is_some());
     queues::record(workload, Moment::Released, released);
-    let (places, all_dead_letters) = places(workload).await?;
-    read_all(workload, &places).await?;
+    let (places, all_dead_letters) = places(workload, is_shipped).await?;
+    // Delay queues come first, since what leaves one goes to a route's queue.
+    let read_everywhere = async || {
+        let search = Search::plan(workload, &places, is_shipped).await;
+        read_all(workload, &search.places).await?;
+        read_all(workload, &places).await.map(|()| search)
+    };
+    let mut search = read_everywhere().await?;
     let mut left = queues::counters(workload, false).await;
     let (was_returned, may_keep_dead_letters) = workload.recorder.read(|ledger| {
         let discards = |it: &Policy| it.dead_letter == Some(DeadLetter::Discarded);
@@ -65,9 +87,10 @@ async fn read_everything(workload: &Workload, stall: Duration, end: &mut AuditEn
     if workload.recorder.missing() > 0 || left.iter().any(holds_anything) {
         sleep(if may_be_dead { DEAD_LETTER_TRANSIT } else { TRANSIT }).await;
         release(workload, stall).await?;
-        read_all(workload, &places).await?;
+        search = read_everywhere().await?;
         left = queues::counters(workload, false).await;
     }
+    search.conclude(workload);
     let foreign =
         |route: RouteId| workload.recorder.read(|ledger| ledger.phase.routes[route].foreign > 0);
     let unread = (0..left.len()).find(|&route| holds_anything(&left[route]) && !foreign(route));
@@ -81,6 +104,11 @@ async fn read_everything(workload: &Workload, stall: Duration, end: &mut AuditEn
             "the broker still counts messages on {} that could not be read",
             workload.queues[route]
         );
+    }
+    if workload.recorder.missing() == 0
+        && let Some(why) = workload.recorder.read(Ledger::outlasted)
+    {
+        bail!(why);
     }
     let is_unexplained =
         workload.recorder.missing() > 0 && !workload.recorder.read(Ledger::has_acked_without_work);
@@ -144,7 +172,7 @@ async fn release(workload: &Workload, stall: Duration) -> Result<Vec<Counters>> 
 }
 
 /// The routes' queues and then their dead letters, and whether no dead letter can be elsewhere.
-async fn places(workload: &Workload) -> Result<(Vec<Place>, bool)> {
+async fn places(workload: &Workload, is_shipped: bool) -> Result<(Vec<Place>, bool)> {
     let sources = queues::for_each(&workload.queues, async |_, queue| {
         ask("find the dead letters", workload.driver.dead_letters(queue)).await
     });
@@ -152,17 +180,29 @@ async fn places(workload: &Workload) -> Result<(Vec<Place>, bool)> {
     for (&route, queue) in lock(&workload.vacant_dead_letters).iter() {
         sources[route].get_or_insert(DeadLetterSource { queue: queue.clone(), shared: false });
     }
+    let mut named = Vec::new();
+    for (route, spec) in workload.plan.routes.iter().enumerate() {
+        let Some(queue) = spec.queue.dead_letters.as_deref() else { continue };
+        if ask("find the dead letters", workload.driver.exists(queue)).await? != Some(false) {
+            let source = DeadLetterSource { queue: queue.into(), shared: false };
+            named.push(source.clone());
+            sources[route].get_or_insert(source);
+        }
+    }
     let complete = workload.recorder.read(|ledger| {
-        let discards =
-            ledger.policies.iter().map(|it| it.dead_letter == Some(DeadLetter::Discarded));
+        // A delay queue is searched if anything is missing.
+        let discards = (ledger.policies.iter()).map(|it| {
+            it.dead_letter == Some(DeadLetter::Discarded) || it.retries_dead_letters && is_shipped
+        });
         sources.iter().zip(discards).all(|(source, discards)| source.is_some() || discards)
     });
     let routes = workload.queues.iter().cloned().enumerate();
-    let mut places: Vec<_> =
-        routes.map(|(route, queue)| Place { queue, route: Some(route), shared: false }).collect();
-    for DeadLetterSource { queue, shared } in sources.into_iter().flatten() {
+    let mut places: Vec<_> = routes
+        .map(|(route, queue)| Place { queue, kind: Kind::Route(route), shared: false })
+        .collect();
+    for DeadLetterSource { queue, shared } in sources.into_iter().flatten().chain(named) {
         if places.iter().all(|place| place.queue != queue) {
-            places.push(Place { queue, route: None, shared });
+            places.push(Place { queue, kind: Kind::DeadLetters, shared });
         }
     }
     Ok((places, complete))
@@ -171,7 +211,7 @@ async fn places(workload: &Workload) -> Result<(Vec<Place>, bool)> {
 /// Takes what a run that was cut short has left on a queue that it may not delete.
 pub(super) async fn sweep(workload: &Workload, route: RouteId) -> Result<()> {
     let queue = workload.queues[route].clone();
-    read_all(workload, &[Place { queue, route: Some(route), shared: false }]).await
+    read_all(workload, &[Place { queue, kind: Kind::Route(route), shared: false }]).await
 }
 
 async fn read_all(workload: &Workload, places: &[Place]) -> Result<()> {
@@ -192,15 +232,27 @@ async fn read(workload: &Workload, place: &Place) -> Result<(), BrokerError> {
         body_bytes: workload.smallest_message_bytes(),
     };
     let claims = |incoming: &Incoming| {
-        let reading = workload.read(incoming);
-        let event = match (&reading, place.route) {
-            (Reading::Ours { stamp, .. }, Some(_)) => Some(Event::Found(stamp.message, stamp.copy)),
-            (Reading::Ours { stamp, .. }, None) => {
-                Some(Event::FoundDead(stamp.message, stamp.copy, brokers_headers(incoming)))
+        let route = if let Kind::Route(route) = place.kind { Some(route) } else { None };
+        let (reading, queue) = (workload.read(incoming, route), &*place.queue);
+        let dead = |it: Stamp| Event::FoundDead(it.message, it.copy, brokers_headers(incoming));
+        let event = workload.recorder.read(|ledger| match (&reading, place.kind) {
+            (Reading::Ours { stamp, .. }, Kind::Route(_)) => {
+                Some(Event::Found(stamp.message, stamp.copy))
             }
-            (Reading::Foreign, Some(route)) => Some(Event::Foreign { route }),
-            _ => None,
-        };
+            (&Reading::Ours { stamp, .. }, Kind::DeadLetters) => Some(dead(stamp)),
+            (&Reading::Ours { stamp, .. }, Kind::Other { leads_on }) => {
+                ledger.found_rejected(stamp, queue, leads_on)
+            }
+            (&Reading::Forward(_, id), Kind::Other { leads_on }) => {
+                ledger.found_astray(id, queue, leads_on)
+            }
+            (&Reading::Forward(message, id), _) => {
+                let own = || Event::Followed(message, id, Trail::Dead(queue.to_owned()));
+                Some(ledger.arrived_as(id).map_or_else(own, dead))
+            }
+            (Reading::Foreign, Kind::Route(route)) => Some(Event::Foreign { route }),
+            (Reading::Foreign | Reading::Spent, _) => None,
+        });
         event.into_iter().for_each(|event| workload.recorder.record(event));
         !matches!(reading, Reading::Foreign)
     };

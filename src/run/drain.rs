@@ -24,7 +24,8 @@ pub(super) async fn wait(workload: &Workload, plan: DrainPlan) -> DrainEnd {
     let mut clock = IdleClock::since(recorder.now_us());
     loop {
         let mut pause = POLL;
-        if recorder.read(is_at_rest) {
+        let is_retry_away = awaits_retry(workload, plan.stall, Duration::ZERO);
+        if !is_retry_away && recorder.read(is_at_rest) {
             if broker_agrees(workload).await {
                 return DrainEnd::Complete;
             }
@@ -34,13 +35,20 @@ pub(super) async fn wait(workload: &Workload, plan: DrainPlan) -> DrainEnd {
         if recorder.read(|ledger| is_reached(plan.until, ledger)) {
             return DrainEnd::Until;
         }
-        let excused =
-            recorder.read(|ledger| is_at_rest(ledger) && now_us < quiet_at_us(ledger, &[]));
+        let excused = is_retry_away
+            || recorder.read(|ledger| is_at_rest(ledger) && now_us < quiet_at_us(ledger, &[]));
         if recorder.read(|ledger| clock.idle(ledger, now_us)) > plan.stall && !excused {
             return DrainEnd::Stalled;
         }
         clock.sleep(pause).await;
     }
+}
+
+/// Whether a worker's retry may yet come back, or might have until `ago`.
+pub(super) fn awaits_retry(workload: &Workload, patience: Duration, ago: Duration) -> bool {
+    let first = workload.plan.gate.map_or(patience, |gate| gate.recovery.min(patience));
+    let at_us = workload.recorder.now_us().saturating_sub(ago.as_micros() as u64);
+    workload.recorder.read(|ledger| ledger.awaits_retry(at_us, first, patience))
 }
 
 /// How long a step has seen no progress. Time in which this process was stopped does not count:

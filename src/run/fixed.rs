@@ -38,6 +38,14 @@ pub(super) async fn adopt(driver: &dyn Driver, queue: &str) -> Result<bool> {
     Ok(exists)
 }
 
+/// Fails unless it is missing, or empty and unused.
+pub(super) async fn check_vacant(driver: &dyn Driver, queue: &str) -> Result<()> {
+    match ask(&format!("look for the queue {queue}"), driver.exists(queue)).await? {
+        Some(false) => Ok(()),
+        _ => check_unused(driver, queue).await,
+    }
+}
+
 /// Fails if removing a queue that the run made, and has swept, would take messages with it.
 pub(super) async fn check_removable(driver: &dyn Driver, queue: &str) -> Result<()> {
     let dead_letters = own_dead_letters(driver, queue).await;

@@ -8,6 +8,7 @@ mod gate;
 mod handle;
 mod invariants;
 mod queues;
+mod search;
 mod steps;
 
 use std::{fs, path::Path, sync::Arc, time::Duration};

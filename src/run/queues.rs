@@ -1,6 +1,6 @@
 //! The run's queues: making them, asking the broker about them, and removing them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -38,6 +38,8 @@ pub(super) async fn for_each<'a, T, F: Future<Output = Result<T>>>(
 pub(super) struct Claim {
     pub entry: Entry,
     pub owned: Vec<Arc<str>>,
+    /// Those that were missing when the run came to bind to them.
+    pub exchanges: Mutex<Vec<String>>,
 }
 
 /// Notes this run's queues, in case it is killed.
@@ -55,8 +57,11 @@ pub(super) async fn claim(handle: &BrokerHandle, workload: &Workload) -> Result<
     if workload.plan.routes.iter().any(|route| route.worker.is_some()) {
         handle.watch_declarations(&workload.declared).await?;
     }
+    for queue in workload.plan.routes.iter().filter_map(|it| it.queue.dead_letters.as_deref()) {
+        fixed::check_vacant(&*workload.driver, queue).await?;
+    }
     let undo = Undo::DeleteQueues { broker: handle.key(), queues: noted };
-    Ok(Claim { entry: journal::record(&handle.home, &undo)?, owned })
+    Ok(Claim { entry: journal::record(&handle.home, &undo)?, owned, exchanges: Mutex::default() })
 }
 
 /// Makes the queues of those of `routes` that are `maker`'s to make.
@@ -72,9 +77,11 @@ pub(super) async fn declare(
     let ours = plan.queues().filter(|it| {
         routes.contains(&it.route) && !it.is_declared_by_worker && claim.owned.contains(&it.name)
     });
-    let requests = ours.map(async |QueuePlan { name, route, is_output, .. }| {
+    let requests = ours.map(async |QueuePlan { name, route, is_output, is_bound, .. }| {
         let queue = &plan.routes[route].queue;
-        let kind = queue.kind.as_ref().map(|kind| kind.value.clone());
+        // A quorum queue would store results that are not persistent, and so hide that.
+        let kind = is_bound.then(|| "classic".to_owned());
+        let kind = kind.or(queue.kind.as_ref().map(|kind| kind.value.clone()));
         // They are under test on the input. On the output they could only lose evidence.
         let settings = queue.settings.0.iter().filter(|_| !is_output);
         let settings = settings.map(|(name, value)| (name.value.clone(), value.clone())).collect();
@@ -83,6 +90,37 @@ pub(super) async fn declare(
     });
     stream::iter(requests).buffered(AT_ONCE).try_collect::<()>().await?;
     read_policies(workload, &routes).await
+}
+
+/// Has results reach the output queues. It comes after the workers, which may declare the exchanges.
+pub(super) async fn bind_outputs(
+    workload: &Workload,
+    claim: &Claim,
+    routes: &[RouteId],
+) -> Result<()> {
+    let Workload { plan, driver, .. } = workload;
+    for &route in routes {
+        let wanted = plan.routes[route].worker.as_ref().and_then(|it| it.evidence.exchange());
+        let Some(((exchange, key), exchanges)) = wanted.zip(driver.exchanges()) else { continue };
+        let (what, queue) = (format!("bind to the exchange {exchange}"), plan.output_queue(route));
+        if ask(&what, exchanges.bind(&queue, exchange, key)).await? {
+            lock(&claim.exchanges).push(exchange.to_owned());
+        }
+    }
+    Ok(())
+}
+
+/// Removes the queues that take results from exchanges, and the exchanges that were made for them.
+pub(super) async fn unbind(
+    handle: &BrokerHandle,
+    queues: &[Arc<str>],
+    made: &[String],
+) -> Result<()> {
+    delete(handle, queues, false).await?;
+    for (name, exchanges) in made.iter().zip(handle.driver.exchanges().into_iter().cycle()) {
+        ask(&format!("remove the exchange {name}"), exchanges.remove_exchange(name)).await?;
+    }
+    Ok(())
 }
 
 /// A policy that cannot be read just now is unknown. One that is refused is a mistake in the set-up.
@@ -108,11 +146,13 @@ pub(super) async fn find_vacant_dead_letters(
 ) -> Result<()> {
     for &route in routes {
         lock(&workload.vacant_dead_letters).remove(&route);
-        let kept = workload.recorder.read(|ledger| ledger.policies[route].dead_letter.clone());
+        let policy = workload.recorder.read(|ledger| ledger.policies[route].clone());
+        let kept = policy.dead_letter.filter(|_| !policy.retries_dead_letters);
         let Some(DeadLetter::Kept(Some(name))) = kept else { continue };
         let Counters { ready, consumers, .. } =
             ask("read the counters", workload.driver.look_up(&name)).await?.counters;
-        if (ready, consumers) == (Some(0), Some(0)) {
+        let is_workers = workload.recorder.read(|ledger| ledger.is_side_queue(&name));
+        if ready == Some(0) && (consumers == Some(0) || is_workers) {
             lock(&workload.vacant_dead_letters).insert(route, name.into());
         }
     }

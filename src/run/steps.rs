@@ -1,6 +1,6 @@
 //! The step interpreter.
 
-use std::{ops::Range, path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ops::Range, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep, timeout};
@@ -12,6 +12,7 @@ use crate::{
     model::{
         check::{Check, Verdict},
         event::{Client, DrainEnd, Event, Moment, Scope},
+        forward::UNROUTABLE,
         identity::{MessageId, RouteId},
         metric::Unit,
         text::{counted, grouped},
@@ -20,6 +21,7 @@ use crate::{
     scenario::{
         Action, Condition, DrainPlan, FaultPlan, Pace, Plan, Signal, Trigger, spec::MadeBy,
     },
+    sync::lock,
     workload::{self, Shortfall, Workload},
 };
 
@@ -35,7 +37,7 @@ pub(super) struct Run<'a> {
     pub recorder: Arc<Recorder>,
     pub context: Arc<FaultContext>,
     pub faults: Faults,
-    pub learned: Learned,
+    pub learned: BTreeMap<RouteId, Learned>,
     /// Present once the run's queues may exist.
     claim: Option<queues::Claim>,
     /// The first phase's evidence could not be read, so the others could prove nothing either.
@@ -73,7 +75,7 @@ impl<'a> Run<'a> {
             recorder,
             context,
             faults: Faults::default(),
-            learned: Learned::default(),
+            learned: BTreeMap::new(),
             claim: None,
             is_futile: false,
         })
@@ -116,12 +118,21 @@ impl<'a> Run<'a> {
         let mut troubles: Vec<_> = stopped.ok().and_then(Result::err).into_iter().collect();
         drop(self.context);
         troubles.extend(self.workload.externals.close().await);
-        let Some(queues::Claim { entry, mut owned }) = self.claim else { return troubles };
+        let Some(queues::Claim { entry, mut owned, exchanges }) = self.claim else {
+            return troubles;
+        };
         let unaudited = self.recorder.read(|ledger| ledger.phase.is_open);
         for queue in self.plan.queues().filter(|it| it.is_fixed && !keep) {
             if unaudited && !queue.is_output {
                 troubles.extend(audit::sweep(&self.workload, queue.route).await.err());
             }
+        }
+        // A binding of the run's would keep the worker's exchange in use.
+        let bound =
+            Vec::from_iter(self.plan.queues().filter(|it| it.is_bound).map(|queue| queue.name));
+        if !keep && !bound.is_empty() {
+            let made = std::mem::take(&mut *lock(&exchanges));
+            troubles.extend(queues::unbind(self.handle, &bound, &made).await.err());
         }
         troubles.extend(self.workload.declared.finish(&*self.workload.driver, keep).await.err());
         for queue in self.plan.queues().filter(|it| it.is_fixed && !keep) {
@@ -231,6 +242,9 @@ impl<'a> Run<'a> {
         }
         routes.iter().for_each(|&route| self.context.workers.start(&self.workload, route));
         self.workload.externals_ready(routes).await?;
+        if let Some(claim) = &self.claim {
+            queues::bind_outputs(&self.workload, claim, routes).await?;
+        }
         let declares = self.plan.queues().any(|queue| queue.is_declared_by_worker);
         // A worker can change the timer of a queue that it did not make.
         let has_timer =
@@ -307,8 +321,8 @@ impl<'a> Run<'a> {
             said.or(registry.last_errors.get(&Client::Producer)).cloned()
         });
         text.extend(why.map(|why| format!(": {why}")));
-        // That is then the scenario's own finding, and no trouble of the environment's.
-        if self.is_under_fault(Scope::Producer) {
+        // A fault or a missing binding is the scenario's own finding, and no trouble of the environment's.
+        if self.is_under_fault(Scope::Producer) || text.contains(UNROUTABLE) {
             self.observe(Verdict::Fail, text);
             return Ok(());
         }

@@ -69,6 +69,7 @@ pub enum Action {
 /// The settings of the `gate` step.
 #[derive(Clone, Copy, Debug)]
 pub struct GatePlan {
+    /// The route that is being broken.
     pub route: RouteId,
     /// The load of the phases that need one.
     pub messages: u32,
@@ -158,6 +159,7 @@ pub enum Need {
     CumulativeAck,
     AutoAck,
     ConsumerCancel,
+    Exchanges,
     Pressure,
     QueueKind(String),
     QueueSetting(String),
@@ -238,6 +240,9 @@ impl Plan {
                 Need::AutoAck if !capabilities.auto_ack => "has no automatic acks".to_owned(),
                 Need::ConsumerCancel if !capabilities.consumer_cancel => {
                     "cannot cancel a consumer over this protocol; use `reset`".to_owned()
+                }
+                Need::Exchanges if !capabilities.exchanges => {
+                    "has no exchanges over this protocol".to_owned()
                 }
                 Need::Pressure if !blocks_producers => {
                     "cannot be told to block producers".to_owned()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Plan, Problem, spec::Declarer};
-use crate::model::identity::RouteId;
+use crate::model::{forward::exchange_address, identity::RouteId};
 
 #[derive(Clone, Debug)]
 pub struct QueuePlan {
@@ -14,6 +14,8 @@ pub struct QueuePlan {
     /// The scenario chose the name, so the queue may be someone else's.
     pub is_fixed: bool,
     pub is_declared_by_worker: bool,
+    /// The run binds it to an exchange.
+    pub is_bound: bool,
 }
 
 impl Plan {
@@ -24,13 +26,17 @@ impl Plan {
                 name: self.info.routes[index].queue.as_str().into(),
                 route: index,
                 is_output: false,
+                is_bound: false,
                 is_fixed: route.queue.name.is_some(),
                 is_declared_by_worker: worker.is_some_and(|it| it.declare == Declarer::Worker),
             };
             let output = worker.filter(|_| route.fanout().is_none()).map(|worker| QueuePlan {
                 name: self.output_queue(index),
                 is_output: true,
+                is_bound: worker.evidence.exchange().is_some(),
                 is_fixed: worker.evidence.fixed_queue().is_some(),
+                is_declared_by_worker: input.is_declared_by_worker
+                    && worker.evidence.exchange().is_none(),
                 ..input.clone()
             });
             [input].into_iter().chain(output)
@@ -45,6 +51,24 @@ impl Plan {
             (None, Some(name)) => name.into(),
             (None, _) => format!("ackcheck.{}.output.{route}.results", self.info.id).into(),
         }
+    }
+
+    /// Where the run's own publishes to this route go.
+    pub fn destination(&self, route: RouteId) -> Arc<str> {
+        match self.routes[route].message.as_ref().and_then(|it| it.via.as_ref()) {
+            Some(via) => exchange_address(&via.exchange, &via.key).into(),
+            None => self.info.routes[route].queue.as_str().into(),
+        }
+    }
+
+    /// The route that `feeds` this one.
+    pub fn feeder(&self, route: RouteId) -> Option<RouteId> {
+        (0..self.routes.len()).find(|&it| self.fed_by(it) == Some(route))
+    }
+
+    /// The route that this one `feeds`.
+    pub fn fed_by(&self, route: RouteId) -> Option<RouteId> {
+        self.routes[route].feeds.as_ref().and(Some(self.info.routes[route].fanout?.to))
     }
 
     /// Refuses a scenario that leaves a worker to `--worker`, when that was not given.

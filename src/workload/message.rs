@@ -1,11 +1,15 @@
 //! Makes the run's messages, and recognises them when they come back.
 
+use serde::de::IgnoredAny;
+
 use super::Workload;
 use crate::{
-    broker::{Incoming, Outgoing},
+    broker::{Incoming, Outgoing, decoder::Message},
+    ledger::{Arrival, EventSink},
     model::{
-        envelope::{MARKER_HEADER, RUN_HEADER, STAMP_HEADER, Stamp},
-        identity::MessageId,
+        envelope::{Label, MARKER_HEADER, RUN_HEADER, STAMP_HEADER, Stamp},
+        forward::ForwardId,
+        identity::{MessageId, RouteId},
     },
     scenario::template,
 };
@@ -14,13 +18,16 @@ use crate::{
 const ENVELOPE_BYTES: usize = 40;
 const CONTENT_TYPE: &str = "content-type";
 
-pub enum Reading<'a> {
+/// What a message from the broker is to the run.
+pub enum Reading {
     Ours {
         stamp: Stamp,
         intact: bool,
     },
-    /// An audit of this run published it.
-    Marker(&'a str),
+    /// A worker published it about this message, and it has not been read on a route.
+    Forward(MessageId, ForwardId),
+    /// It is the run's, and counts for nothing: an audit's marker, or a worker's news.
+    Spent,
     Foreign,
 }
 
@@ -28,6 +35,12 @@ impl Workload {
     pub(super) fn message(&self, stamp: Stamp, persistent: bool) -> Outgoing {
         let (id, route) = (stamp.message, self.lineage.route(stamp.message));
         let spec = &self.plan.routes[route];
+        if spec.worker.is_some()
+            && self.lineage.parent(id).is_some()
+            && let Some(specimen) = self.externals.specimen(route, id)
+        {
+            return self.replay(stamp, specimen);
+        }
         let template = spec.message.as_ref().and_then(|message| message.body.as_ref());
         let body = template.map_or_else(|| self.default_body(id), |it| self.fill_padded(it, id));
         let mut headers = stamp.headers(&self.plan.info.id, &body);
@@ -41,12 +54,24 @@ impl Workload {
             headers.push((CONTENT_TYPE.into(), "application/json".to_owned()));
         }
         Outgoing {
-            queue: self.queues[route].clone(),
+            queue: self.destinations[route].clone(),
             headers,
             body: body.into(),
             persistent,
             key: self.key(id),
         }
+    }
+
+    /// Another copy of what a user's worker published, whose format only that worker knows.
+    fn replay(&self, stamp: Stamp, Message { headers: own, body }: Message) -> Outgoing {
+        let mut headers = stamp.headers(&self.plan.info.id, &body);
+        // The tap reads a typed header as JSON, and it would go out as a string.
+        let is_text = |value: &str| serde_json::from_str::<IgnoredAny>(value).is_err();
+        let own =
+            own.into_iter().filter(|(name, it)| !name.starts_with(STAMP_HEADER) && is_text(it));
+        headers.extend(own.map(|(name, value)| (name.into(), value)));
+        let queue = self.queues[self.lineage.route(stamp.message)].clone();
+        Outgoing { queue, headers, body, persistent: true, key: self.key(stamp.message) }
     }
 
     fn key(&self, message: MessageId) -> Option<String> {
@@ -101,15 +126,24 @@ impl Workload {
         sizes.min().unwrap_or(0) + ENVELOPE_BYTES
     }
 
-    pub fn read<'a>(&self, incoming: &'a Incoming) -> Reading<'a> {
+    /// `route` is the one whose queue it came from, if any.
+    pub fn read(&self, incoming: &Incoming, route: Option<RouteId>) -> Reading {
         if incoming.header(RUN_HEADER) != Some(&self.plan.info.id) {
             return Reading::Foreign;
         }
-        match incoming.header(STAMP_HEADER).and_then(|header| Stamp::read(header, &incoming.body)) {
-            Some((stamp, intact)) if stamp.message < self.lineage.total() => {
-                Reading::Ours { stamp, intact }
+        let label = incoming.header(STAMP_HEADER).and_then(|it| Label::read(it, &incoming.body));
+        match (label.filter(|(label, _)| label.message() < self.lineage.total()), route) {
+            (Some((Label::Copy(stamp), intact)), _) => Reading::Ours { stamp, intact },
+            (Some((Label::Forward(message, id), _)), None) => Reading::Forward(message, id),
+            (Some((Label::Forward(message, id), intact)), Some(route)) => {
+                match self.recorder.arrived(message, id, route) {
+                    Arrival::Known(stamp) | Arrival::New(stamp) => Reading::Ours { stamp, intact },
+                    Arrival::Untracked | Arrival::Misplaced(_) => Reading::Spent,
+                }
             }
-            _ => incoming.header(MARKER_HEADER).map_or(Reading::Foreign, Reading::Marker),
+            (None, _) => {
+                incoming.header(MARKER_HEADER).map_or(Reading::Foreign, |_| Reading::Spent)
+            }
         }
     }
 }

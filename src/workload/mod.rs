@@ -41,6 +41,8 @@ pub struct Workload {
     pub lineage: Arc<Lineage>,
     /// By route.
     pub queues: Vec<Arc<str>>,
+    /// By route: its queue, or the exchange that leads there.
+    destinations: Vec<Arc<str>>,
     /// Only a client that a fault on links aims at has one, and each of the user's own workers.
     pub taps: BTreeMap<Client, Tap>,
     pub externals: Externals,
@@ -72,6 +74,7 @@ impl Workload {
                 .map(|client| Ok((client, Tap::start(endpoint)?)))
                 .collect::<Result<_>>()?,
             queues: routes.iter().map(|route| route.queue.as_str().into()).collect(),
+            destinations: (0..routes.len()).map(|route| plan.destination(route)).collect(),
             externals: Externals::default(),
             declared: Arc::default(),
             vacant_dead_letters: Mutex::default(),

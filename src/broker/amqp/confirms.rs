@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::framing;
-use crate::broker::{LinkEvent, Outgoing, Token};
+use crate::{
+    broker::{LinkEvent, Outgoing, Token},
+    model::forward::{UNROUTABLE, exchange_of},
+};
 
 #[derive(Default)]
 pub struct Confirms {
@@ -37,7 +40,8 @@ impl Confirms {
         let mut open = self.waiting.values_mut().filter(|it| it.returned.is_none());
         let publish = open.find(|it| it.checksum == checksum && *it.queue == *queue);
         let publish = publish.ok_or("the broker returned a message that was not sent")?;
-        publish.returned = Some(format!("{why} - no such queue"));
+        let lack = if exchange_of(queue).is_some() { UNROUTABLE } else { "no such queue" };
+        publish.returned = Some(format!("{why} - {lack}"));
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Requests about queues, over a connection that is kept between calls.
+//! Requests about queues and exchanges, over a connection that is kept between calls.
 
 use std::{
     sync::Mutex,
@@ -8,7 +8,6 @@ use std::{
 use amq_protocol::protocol::{
     AMQPClass,
     channel::{AMQPMethod as Channel, CloseOk},
-    queue,
 };
 use tokio::time::timeout;
 
@@ -29,13 +28,12 @@ const KEPT_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Control(Mutex<Option<(Wire, Instant)>>);
 
 impl Control {
-    /// Makes a request that is safe to repeat. `None` means that the queue is missing.
+    /// Makes a request that is safe to repeat. `None` means that what it names is missing.
     pub async fn request(
         &self,
         dialer: &Dialer,
-        request: queue::AMQPMethod,
-    ) -> Result<Option<queue::AMQPMethod>, BrokerError> {
-        let request = AMQPClass::Queue(request);
+        request: AMQPClass,
+    ) -> Result<Option<AMQPClass>, BrokerError> {
         let kept = lock(&self.0).take().filter(|(_, used)| used.elapsed() < MAX_IDLE);
         if let Some((mut wire, _)) = kept
             // Otherwise its node may have restarted or frozen since the last call.
@@ -54,9 +52,9 @@ impl Control {
         &self,
         mut wire: Wire,
         answer: AMQPClass,
-    ) -> Result<Option<queue::AMQPMethod>, BrokerError> {
+    ) -> Result<Option<AMQPClass>, BrokerError> {
         let outcome = match answer {
-            AMQPClass::Queue(answer) => Ok(Some(answer)),
+            AMQPClass::Queue(_) | AMQPClass::Exchange(_) => Ok(Some(answer)),
             // A refusal closes the channel, and leaves the connection usable.
             AMQPClass::Channel(Channel::Close(close)) => {
                 wire.tell(CHANNEL, AMQPClass::Channel(Channel::CloseOk(CloseOk {}))).await?;

@@ -6,7 +6,10 @@ use std::{
 };
 
 use amq_protocol::{
-    protocol::queue::{self, AMQPMethod as Queue},
+    protocol::{
+        AMQPClass,
+        queue::{self, AMQPMethod as Queue},
+    },
     types::{AMQPValue, FieldTable, ShortString},
 };
 use async_trait::async_trait;
@@ -21,8 +24,8 @@ use super::{
 use crate::{
     broker::{
         AckProof, Audit, BrokerError, Capabilities, Catalog, Claims, Cluster, Connect,
-        ConnectOptions, DeadLetterSource, Endpoint, Link, NackEffect, QueueSpec, QueueStatus,
-        Queues, Scan, Topology,
+        ConnectOptions, DeadLetterSource, Endpoint, Exchanges, Link, NackEffect, QueueSpec,
+        QueueStatus, Queues, Scan, Topology,
         inspector::Inspector,
         marker,
         transport::{Dialer, Stream},
@@ -45,6 +48,7 @@ pub const CAPABILITIES: Capabilities = Capabilities {
     auto_ack: true,
     consumer_cancel: true,
     lone_refusal: true,
+    exchanges: true,
     lease: crate::model::event::Lease::Connection,
     ack_proof: AckProof::Silent,
     ack_lag: layout::ACK_LAG,
@@ -65,6 +69,13 @@ impl AmqpDriver {
         Ok(Self { dialer: Dialer::new(endpoint), management, control: Control::default() })
     }
 
+    pub(super) async fn request(
+        &self,
+        request: AMQPClass,
+    ) -> Result<Option<AMQPClass>, BrokerError> {
+        self.control.request(&self.dialer, request).await
+    }
+
     /// `None` means that the queue is missing.
     async fn declare_queue(
         &self,
@@ -72,8 +83,8 @@ impl AmqpDriver {
         how: queue::Declare,
     ) -> Result<Option<queue::DeclareOk>, BrokerError> {
         let request = Queue::Declare(queue::Declare { queue: short(name)?, ..how });
-        Ok(match self.control.request(&self.dialer, request).await? {
-            Some(Queue::DeclareOk(found)) => Some(found),
+        Ok(match self.request(AMQPClass::Queue(request)).await? {
+            Some(AMQPClass::Queue(Queue::DeclareOk(found))) => Some(found),
             _ => None,
         })
     }
@@ -119,7 +130,7 @@ fn is_all_zero(counters: &Counters) -> bool {
     (counters.ready, counters.consumers) == (Some(0), Some(0))
 }
 
-fn short(name: &str) -> Result<ShortString, BrokerError> {
+pub(super) fn short(name: &str) -> Result<ShortString, BrokerError> {
     properties::short(name).map_err(BrokerError::Refused)
 }
 
@@ -164,7 +175,7 @@ impl Topology for AmqpDriver {
         for queue in queues {
             for name in [short(queue)?, short(&dead_letter_queue(queue))?] {
                 let request = Queue::Delete(queue::Delete { queue: name, ..Default::default() });
-                self.control.request(&self.dialer, request).await?;
+                self.request(AMQPClass::Queue(request)).await?;
             }
         }
         Ok(())
@@ -213,6 +224,10 @@ impl Audit for AmqpDriver {
 impl Queues for AmqpDriver {
     async fn inspector(&self) -> Result<&dyn Inspector, BrokerError> {
         Ok(self)
+    }
+
+    fn exchanges(&self) -> Option<&dyn Exchanges> {
+        Some(self)
     }
 
     fn catalog(&self) -> Option<&dyn Catalog> {

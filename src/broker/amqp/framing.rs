@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use amq_protocol::{
     frame::{AMQPFrame, gen_frame, parse_frame},
+    protocol::BasicProperties,
     types::AMQPValue,
 };
 use bytes::{Bytes, BytesMut};
@@ -163,10 +164,15 @@ pub fn with_headers(whole: &Bytes, headers: &Headers) -> Option<Bytes> {
 
 /// The content of a whole message. Headers that cannot be read are left out.
 pub fn message(whole: &Bytes) -> Message {
+    content(whole).0
+}
+
+/// The same, with its properties as they were sent.
+pub fn content(whole: &Bytes) -> (Message, BasicProperties) {
     let header = frame_bytes(whole);
-    let headers = match parse_frame(&whole[header..]) {
-        Ok((_, AMQPFrame::Header(_, header))) => properties::decode(&header.properties),
-        _ => Vec::new(),
+    let properties = match parse_frame(&whole[header..]) {
+        Ok((_, AMQPFrame::Header(_, header))) => header.properties,
+        _ => BasicProperties::default(),
     };
     let (mut start, mut parts) = (header + frame_bytes(&whole[header..]), Vec::new());
     while start < whole.len() {
@@ -175,5 +181,5 @@ pub fn message(whole: &Bytes) -> Message {
         start = end;
     }
     let body = if parts.len() == 1 { parts.remove(0) } else { parts.concat().into() };
-    Message { headers, body }
+    (Message { headers: properties::decode(&properties), body }, properties)
 }

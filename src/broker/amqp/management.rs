@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{routing::Routing, rules::QueueInfo, wire::vhost};
+use super::{layout::dead_letter_queue, routing::Routing, rules::QueueInfo, wire::vhost};
 use crate::{
     broker::{BrokerError, Cluster, Endpoint, admin::Admin},
     model::policy::{DeadLetter, Policy},
@@ -110,6 +110,11 @@ impl Management {
             && let Some([only]) = info.dead_letters_to(&routing).as_deref()
         {
             *queue = Some(only.clone());
+        }
+        if let Some(DeadLetter::Kept(Some(queue))) = &policy.dead_letter
+            && *queue != dead_letter_queue(name)
+        {
+            policy.retries_dead_letters = self.rules(queue).await?.is_some_and(|it| it.is_delay());
         }
         Ok(policy)
     }

@@ -5,6 +5,7 @@ mod confirms;
 mod control;
 mod decoder;
 mod driver;
+mod exchanges;
 mod framing;
 pub(super) mod inspector;
 pub(super) mod layout;

@@ -6,7 +6,10 @@ use amq_protocol::{
 };
 use serde_json::Value;
 
-use crate::broker::{Outgoing, inspector::as_text};
+use crate::{
+    broker::{Outgoing, inspector::as_text},
+    model::forward::{Terms, exchange_address},
+};
 
 const TRANSIENT: u8 = 1;
 const PERSISTENT: u8 = 2;
@@ -27,6 +30,23 @@ const PROPERTIES: [(&str, Getter, Setter); 6] = [
 pub fn short(text: &str) -> Result<ShortString, String> {
     ShortString::try_new(text)
         .map_err(|_| format!("AMQP allows 255 bytes in a name or property, not {}", text.len()))
+}
+
+/// Only the default exchange takes a routing key for a queue's name.
+pub fn destination(exchange: &ShortString, key: &ShortString) -> String {
+    match exchange.as_str() {
+        "" => key.to_string(),
+        exchange => exchange_address(exchange, key.as_str()),
+    }
+}
+
+/// `x-delay` is for the delayed-message exchange.
+pub fn terms(properties: &BasicProperties) -> Terms {
+    let delay = properties.headers().iter().flatten().find(|(name, _)| name.as_str() == "x-delay");
+    Terms {
+        is_transient: *properties.delivery_mode() != Some(PERSISTENT),
+        delay_ms: delay.and_then(|(_, value)| text(value).parse().ok()),
+    }
 }
 
 pub fn encode(message: &Outgoing) -> Result<BasicProperties, String> {

@@ -66,6 +66,12 @@ impl QueueInfo {
         both.into_iter().filter_map(|value| value?.as_i64())
     }
 
+    /// Whether it passes each message on once a time to live has run out.
+    pub fn is_delay(&self) -> bool {
+        let has = |name| self.setting(name).is_some_and(|value| !value.is_null());
+        has("message-ttl") && has("dead-letter-exchange")
+    }
+
     /// Whether it is known to stay however long it goes unused.
     pub fn is_lasting(&self) -> bool {
         !self.may_expire && self.setting("expires").is_some_and(Value::is_null)

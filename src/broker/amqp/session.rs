@@ -26,6 +26,7 @@ use crate::broker::{
     AckMode, Command, Incoming, LinkEvent, Outgoing, Settlement, Subscription, Tag, Token,
     pump::{self, Events, Flow, or_end},
 };
+use crate::model::forward::exchange_of;
 
 const PUBLISHING: u16 = 1;
 const CONSUMING: u16 = 2;
@@ -120,17 +121,19 @@ impl AmqpSession {
     }
 
     fn publish(&mut self, message: Outgoing, token: Option<Token>) -> Step {
-        let (routing_key, properties) = match (short(&message.queue), properties::encode(&message))
-        {
-            (Ok(queue), Ok(properties)) => (queue, properties),
-            (Err(why), _) | (_, Err(why)) => return self.refuse(token, why),
+        let (exchange, key) =
+            exchange_of(&message.queue).unwrap_or((String::new(), &message.queue));
+        let encode = || Ok((short(&exchange)?, short(key)?, properties::encode(&message)?));
+        let (exchange, routing_key, properties) = match encode() {
+            Ok(encoded) => encoded,
+            Err(why) => return self.refuse(token, why),
         };
         if self.confirms.is_none() {
             self.output.method(PUBLISHING, open_channel())?;
             let select = confirm::AMQPMethod::Select(confirm::Select { nowait: false });
             self.output.method(PUBLISHING, AMQPClass::Confirm(select))?;
         }
-        let publish = basic::Publish { routing_key, mandatory: true, ..Default::default() };
+        let publish = basic::Publish { exchange, routing_key, mandatory: true, immediate: false };
         let (class_id, body_size) = (publish.get_amqp_class_id(), message.body.len() as u64);
         self.output.method(PUBLISHING, AMQPClass::Basic(Basic::Publish(publish)))?;
         let header = AMQPContentHeader { class_id, body_size, properties };
@@ -244,8 +247,8 @@ impl AmqpSession {
             Basic::Ack(ack) => self.confirm(ack.delivery_tag, ack.multiple, true)?,
             Basic::Nack(nack) => self.confirm(nack.delivery_tag, nack.multiple, false)?,
             Basic::Return(returned) => {
-                let (queue, why) = (returned.routing_key.as_str(), returned.reply_text.as_str());
-                let body = framing::message(whole).body;
+                let queue = &properties::destination(&returned.exchange, &returned.routing_key);
+                let (body, why) = (framing::message(whole).body, returned.reply_text.as_str());
                 self.confirms.iter_mut().try_for_each(|it| it.returned(queue, &body, why))?;
             }
             Basic::ConsumeOk(_) => {

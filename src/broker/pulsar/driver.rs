@@ -129,6 +129,7 @@ pub fn capabilities(settings: &Settings) -> Capabilities {
         auto_ack: false,
         consumer_cancel: true,
         lone_refusal: false,
+        exchanges: false,
         lease: <_>::default(),
         ack_proof: AckProof::Received,
         ack_lag: settings.ack_lag(),

@@ -59,6 +59,7 @@ impl Dialect for Generic {
             auto_ack: true,
             consumer_cancel: false,
             lone_refusal: false,
+            exchanges: false,
             lease: <_>::default(),
             ack_proof: AckProof::Received,
             ack_lag: ACK_LAG,

@@ -97,6 +97,7 @@ impl Dialect for RabbitMq {
             auto_ack: true,
             consumer_cancel: false,
             lone_refusal: false,
+            exchanges: false,
             lease: <_>::default(),
             ack_proof: AckProof::Received,
             ack_lag: layout::ACK_LAG,

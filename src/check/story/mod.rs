@@ -6,6 +6,7 @@
 //! an event as the history stores it. `call` and `mail` are evidence of two effects, and after them
 //! `@0` names the process.
 
+mod forwards;
 mod plans;
 
 use std::sync::{Arc, Mutex};
@@ -33,7 +34,7 @@ use crate::{
 pub struct Story {
     pub judge: Judge,
     pub records: Vec<Record>,
-    now_us: u64,
+    pub now_us: u64,
     lag_us: u64,
 }
 
@@ -109,6 +110,8 @@ impl Story {
                 self.now_us += micros(span);
             } else if statement.starts_with('{') {
                 self.record(serde_json::from_str(statement).expect(statement));
+            } else if forwards::VERBS.contains(&words[0]) {
+                self.on_forward(words[0], &words[1..]);
             } else if words.get(1).is_some_and(|word| word.starts_with('w') && *word != "workers") {
                 words[1..].iter().for_each(|messages| self.on_messages(words[0], messages));
             } else {
@@ -371,6 +374,10 @@ impl Story {
 }
 
 impl EventSink for Mutex<Story> {
+    fn look<T>(&self, look: impl FnOnce(&Ledger) -> T) -> T {
+        look(self.lock().unwrap().ledger())
+    }
+
     fn record_with<T>(&self, make: impl FnOnce(&Ledger) -> (Event, T)) -> T {
         let mut story = self.lock().unwrap();
         let (event, outcome) = make(story.ledger());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Route, Suspect, some, struck, time};
+use super::{Route, Suspect, some, strays, struck, time};
 use crate::{
     explain::{Kind, cause::Standing},
     ledger::{FaultRecord, Life, RouteSummary, State},
@@ -18,7 +18,7 @@ fn ends<'a>(route: &Route<'a>) -> Option<&'a RouteSummary> {
     Some(&route.case.summary?.routes[route.id])
 }
 
-fn restarts<'a>(route: &Route<'a>) -> impl Iterator<Item = &'a FaultRecord> {
+pub fn restarts<'a>(route: &Route<'a>) -> impl Iterator<Item = &'a FaultRecord> {
     let faults = route.case.faults();
     faults.filter(|fault| fault.info.stops_broker && fault.info.impact == Impact::Severs)
 }
@@ -95,7 +95,8 @@ impl Circumstances {
     fn early_ack(&self, route: &Route, life: &Life) -> Kind {
         let failed_last = life.failed_last();
         // Evidence that has to be fetched comes late, and the gate's trace does not.
-        let trace = route.case.ledger.closed.first().and_then(|phase| phase.traces.first());
+        let mut traces = route.case.ledger.closed.iter().take(1).flat_map(|phase| &phase.traces);
+        let trace = traces.find(|it| it.route.as_deref().is_none_or(|name| name == route.name));
         let acks_first = match trace.map(|trace| &trace.steps[..]) {
             Some([_, .., last]) => last != "ack",
             _ => route.signs.acks_before_work * 2 > route.events.first_executions(),
@@ -131,10 +132,14 @@ pub fn lost(route: &Route) -> Vec<Suspect> {
     if ends(route).is_none_or(|ends| ends.surely_lost == 0) {
         return Vec::new();
     }
-    let (circumstances, mut groups) = (Circumstances::of(route), BTreeMap::<Kind, Group>::new());
+    let (circumstances, mut groups) = (Circumstances::of(route), BTreeMap::<_, Group>::new());
     let witnessed = route.case.ledger.info.routes[route.id].evidence;
     for (message, life) in route.lives().filter(|(_, life)| life.is_surely_lost(witnessed)) {
-        let group = groups.entry(circumstances.classify(route, message, life)).or_default();
+        let key = match strays::classify(route, message, life) {
+            Some((kind, sent)) => (kind, Some(sent)),
+            None => (circumstances.classify(route, message, life), None),
+        };
+        let group = groups.entry(key).or_default();
         group.count += 1;
         group.failed += u64::from(life.is(Life::FAILED));
         group.delivered += u64::from(life.deliveries > 0);
@@ -142,9 +147,13 @@ pub fn lost(route: &Route) -> Vec<Suspect> {
             group.examples.push(route.name_of(message));
         }
     }
-    let suspects = groups.into_iter().map(|(kind, group)| {
-        let suspect = route.suspect(kind, group.count, summary(route, kind, &group));
-        suspect.because(evidence(route, kind, &group)).such_as(group.examples)
+    let suspects = groups.into_iter().map(|((kind, sent), group)| {
+        let suspect = match sent {
+            Some(sent) => strays::suspect(route, kind, sent.as_deref(), group.count),
+            None => (route.suspect(kind, group.count, summary(route, kind, &group)))
+                .because(evidence(route, kind, &group)),
+        };
+        suspect.such_as(group.examples)
     });
     suspects.collect()
 }

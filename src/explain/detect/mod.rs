@@ -5,6 +5,7 @@ mod acks;
 mod losses;
 mod pace;
 mod repeats;
+mod strays;
 mod stuck;
 
 use super::{
@@ -19,7 +20,8 @@ use crate::{
 type Detector = fn(&Route) -> Option<Suspect>;
 
 /// Of two causes that weigh the same, the earlier one here is given first.
-const BY_ROUTE: [Detector; 25] = [
+const BY_ROUTE: &[Detector] = &[
+    strays::unbound,
     absence::never_subscribed,
     absence::not_resubscribed,
     absence::forgot_another,

@@ -1,6 +1,6 @@
 //! What held a phase back when no message was mishandled.
 
-use super::{Case, Route, Suspect, struck, time};
+use super::{Case, Route, Suspect, strays, struck, time};
 use crate::{
     explain::{Kind, case::SETTLED_US, cause::Standing, harm::Harm},
     ledger::{Life, RouteTally},
@@ -21,7 +21,8 @@ pub fn blocked(case: &Case, routes: &[Route]) -> Option<Suspect> {
     let waiting = snapshot.open_links.iter().filter(|link| link.unconfirmed > 0);
     let waits = waiting.map(|link| snapshot.at_us.saturating_sub(link.waiting_since_us));
     let silence_us = waits.fold(snapshot.longest_confirm_us, u64::max);
-    let refusing = routes.iter().find(|route| route.events.refused > 0);
+    let refusing =
+        routes.iter().find(|route| route.events.refused > 0 && strays::unbound(route).is_none());
     // A fault excuses the wait, but not a producer that gave up in the end.
     let gave_up = routes.iter().find(|route| {
         let Route { events, id, .. } = **route;

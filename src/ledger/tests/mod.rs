@@ -1,5 +1,6 @@
 mod accounting;
 mod faults;
+mod forwards;
 mod leases;
 mod limits;
 mod progress;

@@ -9,7 +9,7 @@ fn method(class: u8, method: u8, arguments: &[u8]) -> Vec<u8> {
     frame(1, u8::from(class != 10), &[&[0, class, 0, method], arguments].concat())
 }
 
-/// A content header with these headers, and the body.
+/// A persistent message's content header with these headers, and the body.
 fn content(headers: &Headers, body: &str) -> Vec<u8> {
     let field = |(name, value): &(std::borrow::Cow<str>, String)| {
         let size = (value.len() as u32).to_be_bytes();
@@ -18,7 +18,7 @@ fn content(headers: &Headers, body: &str) -> Vec<u8> {
     let table = Vec::from_iter(headers.iter().flat_map(field));
     let sizes = ((body.len() as u64).to_be_bytes(), (table.len() as u32).to_be_bytes());
     let header =
-        frame(2, 1, &[&[0, 60, 0, 0][..], &sizes.0, &[0x20, 0], &sizes.1, &table].concat());
+        frame(2, 1, &[&[0, 60, 0, 0][..], &sizes.0, &[0x30, 0], &sizes.1, &table, &[2]].concat());
     [header, if body.is_empty() { Vec::new() } else { frame(3, 1, body.as_bytes()) }].concat()
 }
 

@@ -14,7 +14,7 @@ use crate::{
         decoder::{Decoder, Frame, Side, testing},
     },
     check::story::{self, Story},
-    model::{event::Record, run::RunInfo},
+    model::{envelope::Stamp, event::Record, run::RunInfo},
 };
 
 const RUN: &str = "run1";
@@ -50,6 +50,7 @@ impl Bench {
             input: "in".into(),
             output: "out".into(),
             names: crate::broker::ClientNames { group: None, dead_queue: Some("dead".into()) },
+            dead_letters: None,
             lease: Lease::Connection,
             fanout,
             visibility,

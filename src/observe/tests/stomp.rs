@@ -83,7 +83,7 @@ fn a_nack_means_what_its_broker_takes_it_for() {
 
 const WORK: &str = "BEGIN\ntransaction:t\n\n\0\
                     ACK\nid:a1\ntransaction:t\n\n\0\
-                    SEND\ndestination:out\ntransaction:t\nreceipt:r\n\nrun1/w1\0";
+                    SEND\ndestination:out\npersistent:true\ntransaction:t\nreceipt:r\n\nrun1/w1\0";
 
 #[test]
 fn a_publish_and_an_ack_exist_from_their_commit() {
@@ -154,7 +154,7 @@ fn an_ack_is_stale_only_on_a_later_connection() {
 #[test]
 fn a_result_that_went_unconfirmed_may_be_sent_again() {
     let mut bench = Bench::sink(&PROTOCOL).holding(ARTEMIS, "client-individual");
-    bench.client("SEND\ndestination:out\nreceipt:1\n\nrun1/w1\0SEND\ndestination:out\nreceipt:2\n\nrun1/w2\0");
+    bench.client("SEND\ndestination:out\npersistent:true\nreceipt:1\n\nrun1/w1\0SEND\ndestination:out\npersistent:true\nreceipt:2\n\nrun1/w2\0");
     bench.broker("RECEIPT\nreceipt-id:1\n\n\0");
     bench.end(Ending::Cut);
     assert_eq!(bench.events(), "broken, result_in_doubt w2");

@@ -2,6 +2,7 @@
 
 mod points;
 mod poison;
+mod rest;
 mod round;
 mod trace;
 
@@ -21,11 +22,13 @@ use crate::{
     model::{
         check::{Bound, Check, Comparison, Limit, Verdict},
         event::{Event, FaultInfo, Impact, Scope},
-        gate::{GatePhase, Placement, StepKind},
+        gate::{GateInfo, GatePhase, Placement, Step, StepKind},
+        identity::RouteId,
         metric::Metric,
+        text::counted,
     },
     observe::Failure,
-    scenario::{DrainPlan, FaultAction, FaultPlan, GatePlan, Signal, spec::Evidence},
+    scenario::{DrainPlan, FaultAction, FaultPlan, Signal, spec::Evidence},
     tap::Rule,
     workload,
 };
@@ -47,54 +50,75 @@ pub(super) struct Learned {
     log_bytes: usize,
     /// Its work is done in a process that can die alone.
     has_child: bool,
+    /// The failure after which it publishes a retry.
+    retries_after: Option<Step>,
 }
 
 impl Run<'_> {
     pub(super) async fn gate_phase(&mut self, phase: GatePhase, batch: usize) -> Result<()> {
         let plan = self.plan.gate.context("the plan has no gate")?;
+        let all = Vec::from_iter(self.plan.info.gate.iter().flat_map(GateInfo::routes));
+        for &route in &all {
+            self.learned.entry(route).or_default();
+        }
         self.open_phase().await;
-        if let Some(why) = self.why_not(phase) {
+        let why_not = |route: &RouteId| self.why_not(phase, &self.learned[route]);
+        let mut routes = Vec::from_iter(all.iter().copied().filter(|it| why_not(it).is_none()));
+        if let Some(why) = why_not(&plan.route).filter(|_| routes.is_empty()) {
             self.recorder.record(Event::PhaseSkipped(why.to_owned()));
             return Ok(());
         }
         let (workload, mut learned) = (self.workload.clone(), std::mem::take(&mut self.learned));
-        let route = || workload.gated(plan.route).context("the gate's route has no worker");
-        // A handler may rightly block its heart-beats for as long as it usually takes.
-        let heartbeat = SHORT_HEARTBEAT + Duration::from_secs(learned.handling.as_secs());
-        let _lowered = match phase {
-            GatePhase::HalfOpen => route()?.apply(Rule::Heartbeat(heartbeat)),
-            _ => Vec::new(),
-        };
+        let gated = |route| workload.gated(route).context("the gate's route has no worker");
+        let mut lowered = Vec::new();
+        for (&route, learned) in learned.iter().filter(|_| phase == GatePhase::HalfOpen) {
+            // A handler may rightly block its heart-beats for as long as it usually takes.
+            let heartbeat = SHORT_HEARTBEAT + Duration::from_secs(learned.handling.as_secs());
+            lowered.extend(gated(route)?.apply(Rule::Heartbeat(heartbeat)));
+        }
         let began = Instant::now();
         self.start_workers(&Vec::from_iter(0..self.plan.routes.len())).await?;
-        learned.start_up = learned.start_up.max(began.elapsed());
+        learned.values_mut().for_each(|it| it.start_up = it.start_up.max(began.elapsed()));
+        let own = learned.values().map(|it| it.start_up + it.handling).max();
         let mut rounds = Rounds {
             run: self,
             plan,
-            route: route()?,
+            route: gated(plan.route)?,
             unused: workload.lineage.roots(batch),
-            patience: plan.recovery + learned.start_up + learned.handling,
+            patience: plan.recovery + own.unwrap_or_default(),
             stalled: false,
         };
-        rounds.run_phase(phase, &mut learned).await?;
-        rounds.find_set_aside().await?;
+        match phase {
+            GatePhase::Clean => rounds.load().await?,
+            GatePhase::BrokerRestart => rounds.restart_at_rest(&routes, &learned).await?,
+            _ => {}
+        }
+        if matches!(phase, GatePhase::BrokerPause | GatePhase::BrokerRestart) {
+            routes.truncate(1);
+        }
+        for route in routes {
+            rounds.turn_to(route)?;
+            rounds.run_phase(phase, learned.entry(route).or_default()).await?;
+        }
         let Rounds { patience, stalled, .. } = rounds;
         self.learned = learned;
 
         let stall = if stalled { Duration::ZERO } else { patience };
         let recovery = patience + self.recorder.read(Ledger::longest_lease);
         self.close_phase(DrainPlan { stall, ..self.drain_plan() }).await?;
-        route()?.probe().clear();
+        for &route in &all {
+            gated(route)?.probe().clear();
+        }
         if !self.is_futile {
-            self.check_gate_phase(phase, plan, recovery);
+            self.check_gate_phase(phase, &all, recovery);
         }
         // With no trace there are no points.
         self.is_futile |= phase == GatePhase::Clean && stalled;
         Ok(())
     }
 
-    fn why_not(&self, phase: GatePhase) -> Option<&'static str> {
-        let Learned { trace, has_child, .. } = &self.learned;
+    fn why_not(&self, phase: GatePhase, learned: &Learned) -> Option<&'static str> {
+        let Learned { trace, has_child, .. } = learned;
         let can_fail = trace.steps.iter().any(|it| it.taken.failure != Failure::Impossible);
         Some(match phase {
             GatePhase::ChildKill if !has_child => "no child process was seen to do the work",
@@ -115,12 +139,26 @@ impl Run<'_> {
         })
     }
 
-    fn check_gate_phase(&self, phase: GatePhase, plan: GatePlan, recovery: Duration) {
+    fn forbid_repeats(&self, route: RouteId) {
+        let repeats = self.recorder.read(|it| it.phase.routes[route].repeated_executions.total());
+        if repeats > 0 {
+            let (name, times) = (&self.plan.info.routes[route].name, counted(repeats, "time"));
+            let text = format!("route {name} forbids repeats, and repeated its work {times}");
+            self.recorder.record(Event::Observed { verdict: Verdict::Fail, text });
+        }
+    }
+
+    fn check_gate_phase(&self, phase: GatePhase, routes: &[RouteId], recovery: Duration) {
         let at_most =
             |metric, limit| Check::Bound(Bound { metric, comparison: Comparison::AtMost, limit });
         let (none, excused) = (Limit::Value(0.0), Limit::InFlight);
-        let repeats =
-            if self.plan.info.routes[plan.route].forbids_repeats { none } else { excused };
+        let (strict, lenient): (Vec<RouteId>, Vec<_>) =
+            routes.iter().partition(|&&route| self.plan.info.routes[route].forbids_repeats);
+        let repeats = if lenient.is_empty() { none } else { excused };
+        // A bound is for the whole phase, so it cannot hold one service of a chain to more.
+        for route in strict.into_iter().filter(|_| !lenient.is_empty()) {
+            self.forbid_repeats(route);
+        }
         let has_recovered =
             self.recorder.read(|it| it.closed.last()?.metrics.recovery_time).is_some();
         let checks = [
@@ -148,15 +186,6 @@ impl Rounds<'_> {
         }
         // What a worker does only for its first message is no part of the trace.
         let finished = self.solo(None).await?;
-        let broker = |description: String, impact, signal, lasts| {
-            let (scope, stops_broker) = (Scope::Broker, signal != Signal::Pause);
-            let info = FaultInfo {
-                scope,
-                stops_broker,
-                ..self.info(description, impact, Placement::Triggered)
-            };
-            FaultPlan { lasts: Some(lasts), ..self.fault(info, FaultAction::Signal(signal)) }
-        };
         let fault = match phase {
             GatePhase::Clean => return Ok(()),
             GatePhase::Sigterm => return self.at_every_point(Blow::Terminate, learned).await,
@@ -172,23 +201,38 @@ impl Rounds<'_> {
             GatePhase::HalfOpen => return self.half_open().await,
             GatePhase::ConsumerCancel => return self.cancel().await,
             GatePhase::BrokerPause => {
-                let description =
-                    format!("pause broker for {}", humantime::format_duration(self.plan.pause));
-                broker(description, Impact::MaySever, Signal::Pause, self.plan.pause)
+                let lasts = humantime::format_duration(self.plan.pause);
+                self.on_broker(
+                    format!("pause broker for {lasts}"),
+                    Signal::Pause,
+                    Placement::Triggered,
+                )
             }
-            GatePhase::BrokerRestart => broker(
-                "restart broker".to_owned(),
-                Impact::Severs,
-                Signal::Terminate,
-                Duration::ZERO,
-            ),
+            GatePhase::BrokerRestart => {
+                self.on_broker("restart broker".to_owned(), Signal::Terminate, Placement::Triggered)
+            }
         };
         self.under_load(fault, self.plan.messages, Some(self.plan.pace)).await
     }
 
-    async fn learn(&mut self, learned: &mut Learned) -> Result<()> {
+    fn on_broker(&self, description: String, signal: Signal, placement: Placement) -> FaultPlan {
+        let (impact, lasts) = match signal {
+            Signal::Pause => (Impact::MaySever, self.plan.pause),
+            Signal::Terminate | Signal::Kill => (Impact::Severs, Duration::ZERO),
+        };
+        let info = self.info(String::new(), impact, placement);
+        let stops_broker = signal != Signal::Pause;
+        let info = FaultInfo { description, scope: Scope::Broker, stops_broker, ..info };
+        FaultPlan { lasts: Some(lasts), ..self.fault(info, FaultAction::Signal(signal)) }
+    }
+
+    async fn load(&mut self) -> Result<()> {
         self.publish(self.plan.messages, Some(self.plan.pace)).await?;
         self.rest().await;
+        Ok(())
+    }
+
+    async fn learn(&mut self, learned: &mut Learned) -> Result<()> {
         for _ in 0..SAMPLES {
             if self.stalled {
                 return Ok(());
@@ -202,11 +246,12 @@ impl Rounds<'_> {
             learned.trace.add(probe.taken());
             learned.log_bytes = probe.log_bytes;
         }
-        self.record(Event::Traced { steps: learned.trace.names(), after_failure_of: None });
+        self.record_trace(&learned.trace, None);
         if let Some(call) = learned.trace.first_call() {
             let actor = self.stop_at(&call, None, learned).await?.and_then(|stopped| stopped.actor);
             learned.has_child = actor.is_some_and(|actor| self.route.is_child(actor));
             self.route.release();
+            self.rest().await;
         }
         let worker = self.run.plan.routes[self.plan.route].worker.as_ref();
         let is_database = |kind: &StepKind| matches!(kind, StepKind::Turn(_));
@@ -241,14 +286,15 @@ impl Rounds<'_> {
     }
 
     async fn duplicate(&mut self, finished: u32) -> Result<()> {
-        let name = self.read(|ledger| ledger.lineage.name(finished));
+        let own = self.route.own(finished);
+        let name = self.read(|ledger| ledger.lineage.name(own));
         let fault = self.begin(self.info(
             format!("Published {name} again"),
             Impact::Duplicates,
             Placement::Placed,
         ));
-        let outcome = workload::republish(&self.run.workload, vec![finished], self.patience).await;
-        self.run.accepted(outcome, finished..finished + 1).await?;
+        let outcome = workload::republish(&self.run.workload, vec![own], self.patience).await;
+        self.run.accepted(outcome, own..own + 1).await?;
         self.end(fault);
         self.publish(1, None).await?;
         self.conclude(fault, finished).await;

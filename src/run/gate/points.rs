@@ -117,7 +117,7 @@ impl Rounds<'_> {
         let fault = match (blow.action(), stopped.actor) {
             (Some(action), _) => self.land(self.fault(info, action)).await,
             (None, actor) => {
-                self.route.fail(stopped.message);
+                self.route.fail(self.route.own(stopped.message));
                 let killed = actor.map_or(Ok(false), |actor| self.route.kill_child(actor))?;
                 let fault = self.begin(info);
                 self.record(Event::FaultEnded { fault, hits: Some(killed.into()) });
@@ -169,7 +169,7 @@ impl Rounds<'_> {
     }
 
     /// Fails each step once, and then kills the worker at each point of what it does about that.
-    pub async fn handler_error(&mut self, learned: &Learned) -> Result<()> {
+    pub async fn handler_error(&mut self, learned: &mut Learned) -> Result<()> {
         let trace = &learned.trace;
         let mut paths: Vec<(&Step, String, Trace)> = Vec::new();
         for (index, traced) in trace.steps.iter().enumerate() {
@@ -182,13 +182,14 @@ impl Rounds<'_> {
                 Impact::Benign,
                 Placement::Point(format!("{name} fails")),
             );
+            let before = self.retries();
             let path = self.fail_once(step, info, trace.is_occasional(index)).await?;
+            if self.retries() > before && !trace.is_occasional(index) {
+                learned.retries_after.get_or_insert_with(|| step.clone());
+            }
             // A handler tends to treat all failures of one dependency alike.
             if let Some(path) = path.filter(|_| paths.iter().all(|(it, ..)| it.kind != step.kind)) {
-                self.record(Event::Traced {
-                    steps: path.names(),
-                    after_failure_of: Some(name.clone()),
-                });
+                self.record_trace(&path, Some(name.clone()));
                 paths.push((step, name, path));
             }
         }
@@ -205,6 +206,11 @@ impl Rounds<'_> {
         Ok(())
     }
 
+    /// How many retries the route's workers have published in this phase.
+    fn retries(&self) -> u64 {
+        self.read(|ledger| ledger.retries(self.plan.route))
+    }
+
     /// Gives the steps that followed the failure.
     async fn fail_once(
         &mut self,
@@ -217,7 +223,7 @@ impl Rounds<'_> {
                 break;
             }
             let message = self.unused.start;
-            self.route.probe().follow(message, Some(step.clone()), None);
+            self.route.probe().follow(self.route.own(message), Some(step.clone()), None);
             self.publish(1, None).await?;
             self.until(|it| !it.route.probe().is_yet_to_fail() || it.is_at_rest()).await;
             if self.route.probe().is_yet_to_fail() {

@@ -16,12 +16,14 @@ use crate::{
         metric::Unit,
         text::counted,
     },
-    observe::{Forward, Poison, Taken},
+    observe::{Poison, Taken},
     recorder::POLL,
 };
 
 /// A pause this long between two attempts is a back-off.
 const BACK_OFF: Duration = Duration::from_secs(1);
+/// So is a shorter one that the message spends on the broker, since the worker is then free.
+const PARKED: Duration = Duration::from_millis(100);
 /// With no back-off and no end in sight, this many attempts over this long are a spin.
 const SPIN: (u32, Duration) = (12, Duration::from_secs(5));
 /// How long a worker that backs off is watched, in case it then drops the message.
@@ -37,7 +39,7 @@ enum Conduct {
 
 impl Rounds<'_> {
     pub async fn poison(&mut self, at: &Taken) -> Result<()> {
-        let (message, began) = (self.unused.start, Instant::now());
+        let (message, began) = (self.route.own(self.unused.start), Instant::now());
         let name = self.read(|ledger| ledger.lineage.name(message));
         self.route.probe().follow(message, None, None);
         self.route.probe().poison =
@@ -56,12 +58,15 @@ impl Rounds<'_> {
                     let is_acked = |life: &Life| life.is(Life::ACK_ISSUED);
                     self.until(|it| {
                         it.read(|ledger| {
-                            others.clone().filter_map(|id| ledger.life(id)).all(is_acked)
+                            others
+                                .clone()
+                                .filter_map(|id| ledger.life(it.route.own(id)))
+                                .all(is_acked)
                         })
                     })
                     .await;
                 }
-                while !self.stalled && began.elapsed() < WATCH && !self.is_done_with(message) {
+                while !self.stalled && began.elapsed() < WATCH && !self.is_at_rest() {
                     sleep(POLL).await;
                 }
             }
@@ -86,53 +91,9 @@ impl Rounds<'_> {
         Ok(())
     }
 
-    /// One that was acked and published elsewhere may be waiting in a retry queue.
-    fn is_done_with(&self, message: MessageId) -> bool {
-        self.is_at_rest() && self.set_aside().iter().all(|it| it.delivery.stamp.message != message)
-    }
-
-    fn set_aside(&self) -> Vec<Forward> {
-        let mut all = self.route.set_aside();
-        self.read(|ledger| {
-            all.retain(|it| {
-                ledger.life(it.delivery.stamp.message).is_some_and(|life| life.executions == 0)
-            });
-        });
-        all
-    }
-
-    /// A failed message that the worker moved to a queue of its own is a dead letter, if it is there.
-    pub async fn find_set_aside(&mut self) -> Result<()> {
-        if self.stalled {
-            return Ok(());
-        }
-        // It may be a retry queue.
-        let began = Instant::now();
-        while !self.set_aside().is_empty() && began.elapsed() < WATCH {
-            sleep(POLL).await;
-        }
-        self.rest().await;
-        for Forward { delivery, queue, is_copy } in self.set_aside() {
-            let status = self.run.workload.driver.look_up(&queue).await?;
-            let stored = status.counters.ready;
-            if is_copy && stored == Some(0) {
-                continue;
-            }
-            self.record(Event::SetAside(delivery));
-            if !is_copy || stored.is_none() {
-                let name = self.read(|ledger| ledger.lineage.name(delivery.stamp.message));
-                let text = format!(
-                    "{name} failed and was acked after a publish to {queue}, which could not be shown to hold it"
-                );
-                self.record(Event::Observed { verdict: Verdict::Inconclusive, text });
-            }
-        }
-        Ok(())
-    }
-
     async fn conduct(&self, message: MessageId) -> Conduct {
         let (began, mut last) = (Instant::now(), (0, Instant::now()));
-        while !self.is_done_with(message) {
+        while !self.is_at_rest() {
             let attempts = self.route.probe().poisonings;
             let (is_away, has_attempts_left) = self.read(|ledger| {
                 let deliveries = ledger.life(message).map_or(0, |life| life.deliveries);
@@ -150,7 +111,11 @@ impl Rounds<'_> {
                 return Conduct::BacksOff;
             }
             if attempts >= SPIN.0 && began.elapsed() > SPIN.1 && !has_attempts_left {
-                return Conduct::Spins(attempts, began.elapsed());
+                let delay_us = self.read(|ledger| ledger.phase.retry_delay_us).unwrap_or(0);
+                return match Duration::from_micros(delay_us) >= PARKED {
+                    true => Conduct::BacksOff,
+                    false => Conduct::Spins(attempts, began.elapsed()),
+                };
             }
             sleep(POLL).await;
         }

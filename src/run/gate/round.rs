@@ -2,22 +2,28 @@
 
 use std::{ops::Range, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::time::{Instant, sleep};
 
-use super::{Learned, trace::Target};
+use super::{
+    Learned,
+    trace::{Target, Trace},
+};
 use crate::{
     host::OutputBlock,
-    ledger::{FaultRecord, Ledger},
+    ledger::{FaultRecord, Ledger, Life},
     model::{
         check::Verdict,
         event::{Event, FaultId, FaultInfo, Impact, Scope},
         gate::{Placement, Step, StepKind},
-        identity::MessageId,
+        identity::{MessageId, RouteId},
     },
     observe::Actor,
     recorder::POLL,
-    run::{drain::IdleClock, steps::Run},
+    run::{
+        drain::{IdleClock, awaits_retry},
+        steps::Run,
+    },
     scenario::{Aim, FaultAction, FaultPlan, GatePlan, Pace, Signal},
     workload::GatedRoute,
 };
@@ -52,6 +58,7 @@ pub struct Rounds<'a> {
 
 /// A message that is being kept at a point.
 pub struct Stopped {
+    /// As it was published, at the head of the chain.
     pub message: MessageId,
     /// `None` at a log line, which is kept back by the output's being blocked.
     pub actor: Option<Actor>,
@@ -67,6 +74,26 @@ impl Rounds<'_> {
         self.run.recorder.record(event);
     }
 
+    /// Makes this the route that is broken.
+    pub fn turn_to(&mut self, route: RouteId) -> Result<()> {
+        self.route.probe().clear();
+        self.route = self.run.workload.gated(route).context("the gate's route has no worker")?;
+        self.plan.route = route;
+        Ok(())
+    }
+
+    /// The route's name, where the gate breaks several.
+    fn route_name(&self) -> Option<&str> {
+        let info = &self.run.plan.info;
+        let has_several = info.gate.as_ref().is_some_and(|gate| !gate.then.is_empty());
+        has_several.then(|| &*info.routes[self.plan.route].name)
+    }
+
+    pub fn record_trace(&self, trace: &Trace, after_failure_of: Option<String>) {
+        let route = self.route_name().map(str::to_owned);
+        self.record(Event::Traced { steps: trace.names(), after_failure_of, route });
+    }
+
     pub async fn publish(&mut self, count: u32, pace: Option<Pace>) -> Result<Range<MessageId>> {
         ensure!(
             count as usize <= self.unused.len(),
@@ -74,7 +101,13 @@ impl Rounds<'_> {
         );
         let messages = self.unused.start..self.unused.start + count;
         self.unused.start = messages.end;
-        self.run.produce(messages.clone(), pace).await?;
+        if !self.stalled {
+            self.run.produce(messages.clone(), pace).await?;
+            // The exchange that they go through may lead nowhere.
+            let is_out =
+                |it: &Ledger| it.life(messages.start).is_some_and(|it| it.is(Life::PUBLISHED));
+            self.stalled = !self.read(is_out);
+        }
         Ok(messages)
     }
 
@@ -83,7 +116,9 @@ impl Rounds<'_> {
         let mut clock = IdleClock::since(self.run.recorder.now_us());
         while !self.stalled && !met(self) {
             let now_us = self.run.recorder.now_us();
-            self.stalled = self.read(|ledger| clock.idle(ledger, now_us)) > self.patience;
+            // Giving up on a retry is no stall, and `met` is asked once more after that.
+            self.stalled = self.read(|ledger| clock.idle(ledger, now_us)) > self.patience
+                && !awaits_retry(&self.run.workload, self.patience, LATE_WORK);
             clock.sleep(POLL).await;
         }
         !self.stalled
@@ -112,7 +147,7 @@ impl Rounds<'_> {
             ledger.is_settled()
                 && ledger.absent_workers().is_empty()
                 && (ledger.is_complete() || is_overdue)
-        })
+        }) && !awaits_retry(&self.run.workload, self.patience, Duration::ZERO)
     }
 
     /// Waits until the worker is back and has dealt with everything. False if it never does.
@@ -128,7 +163,7 @@ impl Rounds<'_> {
 
     /// One message alone, through the whole handler. Its steps are then the probe's.
     pub async fn solo(&mut self, fails_at: Option<&Step>) -> Result<MessageId> {
-        self.route.probe().follow(self.unused.start, fails_at.cloned(), None);
+        self.route.probe().follow(self.route.own(self.unused.start), fails_at.cloned(), None);
         let message = self.publish(1, None).await?.start;
         self.rest().await;
         Ok(message)
@@ -146,7 +181,11 @@ impl Rounds<'_> {
         }
         for _ in 0..MOST_MISSES {
             let message = self.unused.start;
-            self.route.probe().follow(message, fails_at.cloned(), Some(target.point.clone()));
+            self.route.probe().follow(
+                self.route.own(message),
+                fails_at.cloned(),
+                Some(target.point.clone()),
+            );
             self.publish(1, None).await?;
             // A worker that acks first is at rest before it has begun.
             while self.until(|it| it.route.probe().stopped().is_some() || it.is_at_rest()).await
@@ -180,7 +219,9 @@ impl Rounds<'_> {
         self.route.probe().clear();
         let message = self.publish(1, None).await?.start;
         self.until(|it| {
-            it.read(|ledger| ledger.life(message).is_some_and(|life| life.deliveries > 0))
+            it.read(|ledger| {
+                ledger.life(it.route.own(message)).is_some_and(|life| life.deliveries > 0)
+            })
         })
         .await;
         sleep(learned.handling * 2).await;
@@ -204,8 +245,14 @@ impl Rounds<'_> {
 
     /// What the gate's faults on the worker have in common.
     pub fn info(&self, description: String, impact: Impact, placement: Placement) -> FaultInfo {
+        let named =
+            |text: String| self.route_name().map_or(text.clone(), |it| format!("{it}: {text}"));
+        let placement = match placement {
+            Placement::Point(point) => Placement::Point(named(point)),
+            other => other,
+        };
         FaultInfo {
-            description,
+            description: named(description),
             scope: Scope::Route(self.plan.route),
             impact,
             timed: true,

@@ -1,6 +1,6 @@
 //! The `gate` step: its parameters, and a numbered step for each of its phases.
 
-use std::time::Duration;
+use std::{iter::successors, time::Duration};
 
 use serde::Deserialize;
 
@@ -26,7 +26,7 @@ pub const PARAMETERS: [(&str, &str); 5] = [
     ("GATE_SLOW", "10s"),
     ("GATE_RECOVERY", "15s"),
 ];
-/// The most that one phase may publish besides its load. Round, so that names stay readable.
+/// The most that one phase may publish for each route besides its load. Round, so that names stay readable.
 const SPARE_MESSAGES: u32 = 1000;
 
 /// Gives the name and the actions of each step.
@@ -42,7 +42,7 @@ pub fn compile(
     if let Some(clean) = gate.skip.iter().find(|phase| ***phase == GatePhase::Clean) {
         return Err(clean.problem("`clean` cannot be skipped: the other phases need its trace"));
     }
-    let route = route(plan, gate.route.as_ref(), place)?;
+    let (route, then) = routes(plan, gate.route.as_ref(), place)?;
     let params = &plan.info.params;
     let messages = parameter::<Count<1_000_000>>(params, "GATE_MESSAGES")?.0;
     let span = |name| parameter::<Span>(params, name).map(|span| span.0);
@@ -59,13 +59,14 @@ pub fn compile(
         _ => *phase == GatePhase::Clean || only.contains(phase),
     };
     let (phases, left_out): (Vec<_>, _) = GatePhase::ALL.iter().copied().partition(is_chosen);
-    plan.info.gate = Some(GateInfo { route, left_out, only: !only.is_empty() });
-    plan.gate = Some(settings);
-    if let Some(worker) = &plan.routes[route].worker {
+    let info = GateInfo { route, then, left_out, only: !only.is_empty() };
+    for route in info.routes() {
+        let Some(worker) = &plan.routes[route].worker else { continue };
         let can_be_idempotent = matches!(*worker.evidence, Evidence::Postgres(_));
         plan.info.routes[route].forbids_repeats =
             worker.repeats.map_or(can_be_idempotent, |it| it == Repeats::Forbidden);
     }
+    (plan.info.gate, plan.gate) = (Some(info), Some(settings));
     let connect =
         plan.steps.is_empty().then(|| ("The broker answers".to_owned(), vec![Action::Connect]));
     let steps = phases
@@ -75,13 +76,14 @@ pub fn compile(
 }
 
 fn add(plan: &mut Plan, gate: GatePlan, phase: GatePhase) -> Action {
-    let (batch, count) = (
-        plan.info.batches.len(),
-        (gate.messages + SPARE_MESSAGES / 2).next_multiple_of(SPARE_MESSAGES),
-    );
+    let routes = plan.info.gate.iter().flat_map(GateInfo::routes).count() as u32;
+    let count = (gate.messages + routes * SPARE_MESSAGES - SPARE_MESSAGES / 2)
+        .next_multiple_of(SPARE_MESSAGES);
+    let batch = plan.info.batches.len();
+    let head = successors(Some(gate.route), |&route| plan.feeder(route)).last();
     plan.info.batches.push(Batch {
         phase: plan.drains.len(),
-        route: gate.route,
+        route: head.unwrap_or(gate.route),
         count,
         keys: 0,
         on_demand: true,
@@ -98,21 +100,32 @@ fn add(plan: &mut Plan, gate: GatePlan, phase: GatePhase) -> Action {
     Action::Gate { phase, batch }
 }
 
-fn route(plan: &Plan, named: Option<&At<String>>, place: Place) -> Result<RouteId, Problem> {
+/// The first route to break, and those down its chain.
+fn routes(
+    plan: &Plan,
+    named: Option<&At<String>>,
+    place: Place,
+) -> Result<(RouteId, Vec<RouteId>), Problem> {
     let named = named.map(|name| plan.route(name)).transpose()?;
-    let mut fitting = (0..plan.routes.len())
-        .filter(|&route| plan.routes[route].worker.is_some() && named.is_none_or(|it| it == route));
-    match (fitting.next(), fitting.next()) {
-        (Some(route), None) => Ok(route),
-        (None, _) => Err(Problem::at(
-            place,
-            "`gate` is for your own worker; give its route a `worker`, or add --worker",
-        )),
-        _ => Err(Problem::at(
-            place,
-            "several routes have a `worker`; choose one, as in `gate: { route: NAME }`",
-        )),
+    let fits = |&route: &RouteId| {
+        plan.routes[route].worker.is_some() && named.is_none_or(|it| it == route)
+    };
+    let fitting = Vec::from_iter((0..plan.routes.len()).filter(fits));
+    if fitting.is_empty() {
+        let why = "`gate` is for your own worker; give its route a `worker`, or add --worker";
+        return Err(Problem::at(place, why));
     }
+    let chains = fitting.iter().map(|&first| {
+        let below = successors(plan.fed_by(first), |&route| plan.fed_by(route));
+        (first, Vec::from_iter(below.filter(fits)))
+    });
+    chains.into_iter().find(|(_, then)| then.len() + 1 == fitting.len()).ok_or_else(|| {
+        Problem::at(
+            place,
+            "several routes have a `worker`; chain them with `feeds`, or choose one, as in \
+             `gate: { route: NAME }`",
+        )
+    })
 }
 
 fn parameter<T: for<'de> Deserialize<'de>>(params: &[Param], name: &str) -> Result<T, Problem> {

@@ -99,6 +99,11 @@ fn needs(plan: &mut Plan, route: &Route) -> Result<(), Problem> {
         (ack.when == AckWhen::Auto, Need::AutoAck, ack.place),
         (ack.cumulative, Need::CumulativeAck, ack.place),
     ];
+    let via = route.message.iter().filter_map(|message| Some(message.via.as_ref()?.place));
+    let evidence = route.worker.iter().map(|worker| &worker.evidence);
+    for place in via.chain(evidence.filter(|it| it.exchange().is_some()).map(|it| it.place)) {
+        plan.need(Need::Exchanges, place);
+    }
     for (_, need, place) in
         settings.into_iter().chain(rejects).chain(kind).filter(|(used, ..)| *used)
     {

@@ -1,6 +1,6 @@
 //! The user's own workers: `--worker`, and what a route's `worker` and `message` must satisfy.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use crate::{
     model::envelope::STAMP_HEADER,
@@ -9,7 +9,7 @@ use crate::{
         address::Address,
         decode::Named,
         node::unknown,
-        spec::{Evidence, Message, Output, Postgres, Route, Worker},
+        spec::{Adapter, Count, Evidence, FanoutSpec, Message, Output, Postgres, Route, Worker},
         template::{self, IDENTITIES, VARIABLES},
     },
 };
@@ -23,6 +23,7 @@ pub fn prepare(
     let folder = Path::new(".").join(folder.unwrap_or(Path::new("")));
     for (_, route) in &mut routes.0 {
         refuse_synthetic_settings(route)?;
+        chain(route)?;
         let Some(At { value: worker, .. }) = &mut route.worker else { continue };
         worker.folder = Some(folder.join(worker.folder.take().unwrap_or_default()));
         worker.compose.iter_mut().for_each(|service| service.file = folder.join(&service.file));
@@ -36,15 +37,35 @@ pub fn prepare(
             return Err(Problem::new(format!("--worker is given twice for route {}", **name)));
         }
         replaced.push(index);
-        let Route { adapter, queue, message, replicas, heartbeat, worker, .. } =
+        let Route { adapter, queue, feeds, message, replicas, heartbeat, worker, .. } =
             std::mem::take(route);
         let mut worker = worker.unwrap_or_default();
         worker.value =
             Worker { command: Some(command.into()), compose: None, folder: None, ..worker.value };
         let worker = Some(worker);
-        *route = Route { adapter, queue, message, replicas, heartbeat, worker, ..Route::default() };
+        *route = Route {
+            adapter,
+            queue,
+            feeds,
+            message,
+            replicas,
+            heartbeat,
+            worker,
+            ..Route::default()
+        };
     }
     routes.0.iter().try_for_each(|(_, route)| check(route))
+}
+
+/// To feed a route is to fan out to it with one child.
+fn chain(route: &mut Route) -> Result<(), Problem> {
+    let Some(to) = route.feeds.clone() else { return Ok(()) };
+    if route.fanout().is_some() {
+        return Err(to.problem("give `feeds` or a fan-out `adapter`, not both"));
+    }
+    let fanout = FanoutSpec { to, children: Count(1), emit: <_>::default() };
+    route.adapter = Adapter::SyntheticFanout(fanout);
+    Ok(())
 }
 
 /// With no route named, it is the one that has a `worker`, or else the one sink.
@@ -139,8 +160,19 @@ fn check_dependencies(worker: &Worker) -> Result<(), Problem> {
 
 fn check_evidence(evidence: &Evidence, route: &Route) -> Result<(), String> {
     match evidence {
-        Evidence::Output(Output { queue: Some(_), .. }) if route.fanout().is_some() => {
+        Evidence::Output(Output { queue, exchange, .. })
+            if (queue.is_some() || exchange.is_some()) && route.fanout().is_some() =>
+        {
             Err("a fan-out's output is the queue of the route that gets its children".into())
+        }
+        Evidence::Output(Output { queue: Some(_), exchange: Some(_), .. }) => {
+            Err("give `queue` or `exchange`, not both".into())
+        }
+        Evidence::Output(Output { exchange, key: Some(_), .. }) if exchange.is_none() => {
+            Err("a `key` needs an `exchange`".into())
+        }
+        Evidence::Output(Output { exchange: Some(name), .. }) if name.is_empty() => {
+            Err("nothing can be bound to the default exchange; name the `queue` instead".into())
         }
         Evidence::Output(Output { matching: Some(_), .. }) if route.fanout().is_some() => {
             Err("a fan-out's results are its children, which take no `matching`".into())
@@ -171,6 +203,16 @@ fn check_message(message: &At<Message>, route: &Route) -> Result<(), Problem> {
         }
         check_placeholders(value, &in_headers)?;
     }
+    if let Some(via) = &message.via {
+        if via.exchange.is_empty() {
+            return Err(via.problem("leave `via` out to publish straight to the queue"));
+        }
+        if route.worker.is_none() && route.queue.name.is_none() {
+            return Err(
+                via.problem("`via` needs a `worker` that binds the queue, or a `queue.name`")
+            );
+        }
+    }
     let Some(body) = &message.body else { return Ok(()) };
     check_placeholders(body, &[&in_headers[..], &["pad"]].concat())?;
     let texts = message.headers.0.iter().map(|(_, value)| value).chain([body]);
@@ -193,15 +235,18 @@ pub fn check_placeholders(text: &At<String>, valid: &[&str]) -> Result<(), Probl
 
 /// Two uses of one queue would take each other's messages.
 pub fn check_queue_names(plan: &Plan) -> Result<(), Problem> {
-    let mut seen = std::collections::BTreeSet::new();
-    for queue in plan.queues() {
-        if queue.name.is_empty() || queue.name.len() > MAX_QUEUE_NAME_BYTES {
+    let mut seen = BTreeSet::new();
+    let dead_letters = BTreeSet::from_iter(
+        plan.routes.iter().filter_map(|route| route.queue.dead_letters.as_deref().map(Arc::from)),
+    );
+    for name in plan.queues().map(|queue| queue.name).chain(dead_letters) {
+        if name.is_empty() || name.len() > MAX_QUEUE_NAME_BYTES {
             return Err(Problem::new(format!(
                 "a queue's name has 1 to {MAX_QUEUE_NAME_BYTES} bytes"
             )));
         }
-        if !seen.insert(queue.name.clone()) {
-            return Err(Problem::new(format!("the queue {} is named twice", queue.name)));
+        if !seen.insert(name.clone()) {
+            return Err(Problem::new(format!("the queue {name} is named twice")));
         }
     }
     Ok(())

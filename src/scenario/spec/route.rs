@@ -22,6 +22,8 @@ pub struct Route {
     /// The format of the messages that are published to this route.
     pub message: Option<At<Message>>,
     pub queue: Queue,
+    /// The next route of a chain. Each message here owes one there, with the same id.
+    pub feeds: Option<At<String>>,
     /// Workers, each with its own connection. Default 1.
     pub replicas: Count<1000>,
     /// Messages that one worker works on at once. Default 1.
@@ -49,6 +51,7 @@ impl Default for Route {
             worker: None,
             message: None,
             queue: Queue::default(),
+            feeds: None,
             replicas: Count(1),
             concurrency: Count(1),
             window: DEFAULT_WINDOW,
@@ -119,6 +122,8 @@ pub struct Queue {
     pub settings: Named<String>,
     /// A fixed name, in place of one that is the run's own. The queue must be empty and unused.
     pub name: Option<String>,
+    /// Your own dead-letter queue, where the broker does not show it. It must be empty and unused.
+    pub dead_letters: Option<String>,
     pub made_by: MadeBy,
 }
 

@@ -44,7 +44,7 @@ pub enum Step {
 pub struct Gate {
     /// Phases to leave out. The verdict line names them.
     pub skip: Vec<At<GatePhase>>,
-    /// Default the one route that has a `worker`.
+    /// Default each route that has a `worker`, if they are one chain.
     pub route: Option<At<String>>,
 }
 

@@ -101,6 +101,16 @@ impl Evidence {
         }
     }
 
+    /// The exchange that results are taken from, and the key that binds to it.
+    pub fn exchange(&self) -> Option<(&str, &str)> {
+        match self {
+            Self::Output(Output { exchange: Some(exchange), key, .. }) => {
+                Some((exchange, key.as_deref().unwrap_or("#")))
+            }
+            _ => None,
+        }
+    }
+
     /// What a result must match to count as work.
     pub fn result_pattern(&self) -> Option<&str> {
         match self {
@@ -117,6 +127,10 @@ pub struct Output {
     pub queue: Option<String>,
     /// A regular expression that a result's body must match to count as work. It may hold {{id}}.
     pub matching: Option<String>,
+    /// Take results from this exchange, through a queue of the run's own.
+    pub exchange: Option<String>,
+    /// The routing key or pattern that they must have. Default #.
+    pub key: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -197,4 +211,15 @@ pub struct Message {
     /// Default JSON with an `id`.
     pub body: Option<At<String>>,
     pub headers: Named<At<String>>,
+    /// Publish through this exchange, so that the queue's binding is under test too.
+    pub via: Option<At<Via>>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Via {
+    pub exchange: String,
+    /// The routing key. Default none.
+    #[serde(default)]
+    pub key: String,
 }

@@ -16,7 +16,7 @@ use crate::{
         event::Scope,
         identity::{MessageId, RouteId},
     },
-    observe::{Actor, Forward, Probe},
+    observe::{Actor, Probe},
     tap::{Rule, RuleGuard, Tap},
     workload::Workload,
 };
@@ -55,8 +55,9 @@ impl GatedRoute<'_> {
         self.external.fail(&[message]);
     }
 
-    pub fn set_aside(&self) -> Vec<Forward> {
-        self.external.index().set_aside()
+    /// What a message of the chain's first route is on this one.
+    pub fn own(&self, message: MessageId) -> MessageId {
+        self.external.own(message)
     }
 
     pub fn apply(&self, rule: Rule) -> Vec<RuleGuard> {

@@ -36,11 +36,11 @@ use self::{
 };
 use super::Workload;
 use crate::{
-    broker::Endpoint,
+    broker::{Endpoint, decoder::Message},
     host::{Home, Launch, Program, Service},
     model::{
         event::{Client, FaultInfo, Scope},
-        identity::RouteId,
+        identity::{MessageId, RouteId},
     },
     recorder::has_work,
     sync::lock,
@@ -167,6 +167,12 @@ impl Workload {
 impl Externals {
     fn external(&self, route: RouteId) -> Option<&Arc<ExternalRoute>> {
         Some(&self.processes.get(&Client::Worker { route, replica: 1 })?.replica.external)
+    }
+
+    /// The message as its route's worker was given it, if the gate has just followed it.
+    pub(super) fn specimen(&self, route: RouteId, message: MessageId) -> Option<Message> {
+        let index = self.external(route)?.index();
+        index.specimen.as_ref().filter(|(id, _)| *id == message).map(|(_, it)| it.clone())
     }
 
     /// Begins to gather a route's evidence, where that has to be fetched.

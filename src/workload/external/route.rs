@@ -14,8 +14,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::{
     broker::Driver,
     host::Declared,
+    ledger::Ledger,
     model::{
         event::{EffectId, Event, ProcessId},
+        forward::exchange_of,
         identity::{MessageId, RouteId},
         text::grouped,
     },
@@ -65,6 +67,7 @@ impl ExternalRoute {
             input: workload.driver.spelling(&workload.queues[route]),
             output: workload.driver.spelling(&plan.output_queue(route)),
             names: workload.driver.client_names(&workload.queues[route]),
+            dead_letters: plan.routes[route].queue.dead_letters.clone(),
             lease: workload.driver.capabilities().lease,
             fanout: plan.info.routes[route].fanout,
             visibility: match *spec.evidence {
@@ -141,6 +144,19 @@ impl ExternalRoute {
             self.name(),
             grouped(anonymous)
         );
+        let strays = self.recorder.read(Ledger::strays);
+        let own =
+            strays.iter().filter(|it| it.is_onward && self.lineage.route(it.message) == self.route);
+        if let Some((exchange, key)) = own.filter_map(|it| exchange_of(&it.to)).next() {
+            let is_expected = self.fanout.is_some() || self.spec.evidence.exchange().is_some();
+            return Ok((!is_expected).then(|| {
+                format!(
+                    "Route {}: {none}. The worker publishes to an exchange; to take its results \
+                     from there, set `evidence: {{ output: {{ exchange: {exchange:?}, key: {key:?} }} }}`.",
+                    self.name()
+                )
+            }));
+        }
         Ok(Some(format!(
             "Route {}: {none}. If the work shows elsewhere, choose other `evidence`; \
              `ackcheck init` lists the kinds.",

@@ -112,8 +112,17 @@ impl ConnectionObserver for Connection {
                 Fact::Clash(words) => self.clashed(words),
                 _ => {}
             }
-            if self.see(fact) == Some(Notice::Foreign) {
-                return Err(self.refuse_foreign());
+            match self.see(fact) {
+                Some(Notice::Foreign) => {
+                    let remedy = "use a queue that nothing else publishes to";
+                    return Err(self.keep_back("a message that is not this run's", remedy));
+                }
+                Some(Notice::Misplaced(from)) => {
+                    let from = &self.replica.external.plan.info.routes[from].name;
+                    let what = format!("a message of route {from}");
+                    return Err(self.keep_back(&what, "if that is meant, chain them with `feeds`"));
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -149,20 +158,17 @@ impl Connection {
                 (state.last_ack, state.acks_automatically) = (Some(Instant::now()), true)
             }
             Notice::OtherQueue(queue) => state.other_queue = Some(queue.clone()),
-            Notice::Label(_) | Notice::Foreign => {}
+            Notice::Label(_) | Notice::Foreign | Notice::Misplaced(_) => {}
         }
         Some(notice)
     }
 
     /// The worker would ack it, and each further delivery would use up one of its attempts.
-    fn refuse_foreign(&self) -> String {
+    fn keep_back(&self, what: &str, remedy: &str) -> String {
         let external = &self.replica.external;
         self.replica.state().lifecycle = Lifecycle::Leaving { deadline: Instant::now() };
-        let why = format!(
-            "a message that is not this run's arrived on {}, and was kept from the worker",
-            external.input
-        );
-        external.recorder.abort(anyhow!("{why}; use a queue that nothing else publishes to"));
+        let why = format!("{what} arrived on {}, and was kept from the worker", external.input);
+        external.recorder.abort(anyhow!("{why}; {remedy}"));
         why
     }
 

@@ -142,7 +142,7 @@ impl Worker {
 
     fn receive(&mut self, incoming: Incoming) -> Option<()> {
         let consumer = self.consumer()?;
-        match self.workload.read(&incoming) {
+        match self.workload.read(&incoming, Some(self.route)) {
             Reading::Ours { stamp, intact }
                 if self.workload.lineage.route(stamp.message) == self.route =>
             {
@@ -154,10 +154,7 @@ impl Worker {
                 }
                 self.take_on(delivery, incoming.tag);
             }
-            // An audit that did not finish left it behind.
-            Reading::Marker(_) => {
-                self.line.connection.as_mut()?.settle(incoming.tag, Settlement::Ack)
-            }
+            Reading::Spent => self.line.connection.as_mut()?.settle(incoming.tag, Settlement::Ack),
             _ => self.record(Event::Foreign { route: self.route }),
         }
         Some(())

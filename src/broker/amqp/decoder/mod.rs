@@ -22,7 +22,10 @@ use bytes::{Bytes, BytesMut};
 use rustc_hash::FxHashMap;
 
 use self::{cancel::Tags, consumers::Consumers, declarations::Declarations};
-use super::framing::{self, DELIVER, Framing, GET_OK, MethodId, PUBLISH, take};
+use super::{
+    framing::{self, DELIVER, Framing, GET_OK, MethodId, PUBLISH, take},
+    properties,
+};
 use crate::{
     broker::decoder::{Decoder, Fact, Frame, Headers, Refusal, Role, Side},
     model::link::FrameKind,
@@ -186,13 +189,20 @@ impl AmqpDecoder {
         let complaint = |text: &str| (from == Side::Broker).then(|| Fact::Complaint(text.into()));
         self.last_number += 1;
         match method {
-            AMQPClass::Basic(basic::AMQPMethod::Publish(publish)) => vec![Fact::Published {
-                publish: frame.number.map_or(self.last_number, |n| channel.publish_base + n),
-                queue: publish.routing_key.into(),
-                message: framing::message(&frame.bytes),
-                confirming: channel.confirming,
-                transaction: channel.consumers.transaction,
-            }],
+            AMQPClass::Basic(basic::AMQPMethod::Publish(publish)) => {
+                let (message, properties) = framing::content(&frame.bytes);
+                let published = Fact::Published {
+                    publish: frame.number.map_or(self.last_number, |n| channel.publish_base + n),
+                    queue: properties::destination(&publish.exchange, &publish.routing_key),
+                    message,
+                    confirming: channel.confirming,
+                    transaction: channel.consumers.transaction,
+                };
+                Fact::terms(properties::terms(&properties)).into_iter().chain([published]).collect()
+            }
+            AMQPClass::Basic(basic::AMQPMethod::Return(_)) => {
+                vec![Fact::Unroutable(framing::message(&frame.bytes))]
+            }
             AMQPClass::Basic(method) => {
                 channel.consumers.follow(method, &frame.bytes, self.last_number)
             }

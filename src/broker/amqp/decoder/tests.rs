@@ -29,7 +29,7 @@ fn basic(basic: Basic) -> Vec<u8> {
 
 /// A message's frames, with its body in pieces of three bytes.
 fn content(channel: u16, first: Basic, body: &str) -> Vec<Vec<u8>> {
-    let properties = BasicProperties::default().with_type("note".into());
+    let properties = BasicProperties::default().with_type("note".into()).with_delivery_mode(2);
     let header = AMQPContentHeader { class_id: 60, body_size: body.len() as u64, properties };
     let head =
         [AMQPFrame::Method(channel, AMQPClass::Basic(first)), AMQPFrame::Header(channel, header)];

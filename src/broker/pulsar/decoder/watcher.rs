@@ -17,6 +17,7 @@ use crate::broker::{
         },
     },
 };
+use crate::model::forward::Terms;
 
 /// Nothing is negotiated: this is the default of brokers and clients alike.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
@@ -160,6 +161,11 @@ impl Watcher {
         let Some(queue) = self.producers.get(&sequence.producer_id).cloned() else {
             return Ok(Vec::new());
         };
+        let (metadata, _) = entry::open(entry.clone())?;
+        // A message with a time of its own is never batched.
+        let due_ms = metadata.deliver_at_ms.and_then(|ms| u64::try_from(ms).ok());
+        let delay_ms = due_ms.map(|ms| ms.saturating_sub(metadata.publish_time_ms));
+        let terms = Fact::terms(Terms { is_transient: false, delay_ms });
         let members = entry::members(entry)?;
         let numbers = self.numbers(members.len());
         self.unconfirmed.insert((sequence.producer_id, sequence.sequence_id), numbers.clone());
@@ -170,7 +176,7 @@ impl Watcher {
             confirming: true,
             transaction: transaction(sequence.transaction_low, sequence.transaction_high),
         };
-        Ok(numbers.zip(members).map(fact).collect())
+        Ok(terms.into_iter().chain(numbers.zip(members).map(fact)).collect())
     }
 
     fn confirmed(&mut self, producer_id: u64, sequence_id: u64, stored: bool) -> Vec<Fact> {

@@ -88,6 +88,7 @@ impl Dialect for Artemis {
             auto_ack: true,
             consumer_cancel: false,
             lone_refusal: false,
+            exchanges: false,
             lease: <_>::default(),
             ack_proof: AckProof::Durable,
             ack_lag: Duration::ZERO,

@@ -62,6 +62,7 @@ impl Dialect for Classic {
             auto_ack: true,
             consumer_cancel: false,
             lone_refusal: false,
+            exchanges: false,
             lease: <_>::default(),
             ack_proof: AckProof::Durable,
             ack_lag: Duration::ZERO,

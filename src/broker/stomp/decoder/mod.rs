@@ -20,7 +20,7 @@ use crate::{
         Settlement,
         decoder::{Decoder, Fact, Frame, Headers, Message, Refusal, Role, Side, Transaction},
     },
-    model::link::FrameKind,
+    model::{forward::Terms, link::FrameKind},
 };
 
 /// How the receipts that the tap asks for begin.
@@ -95,6 +95,17 @@ fn queue(message: &Message) -> String {
     let prefixed =
         ["/queue/", "/amq/queue/"].iter().find_map(|prefix| destination.strip_prefix(prefix));
     prefixed.unwrap_or(destination).to_owned()
+}
+
+/// Artemis and ActiveMQ each take a delay, or a time, under names of their own.
+fn terms(message: &Message) -> Terms {
+    let first = |names: [&str; 2]| names.into_iter().find_map(|name| message.header(name));
+    let delay = first(["AMQ_SCHEDULED_DELAY", "_AMQ_SCHED_DELAY"]).and_then(|it| it.parse().ok());
+    let time = first(["AMQ_SCHEDULED_TIME", "_AMQ_SCHED_DELIVERY"]);
+    Terms {
+        is_transient: message.header("persistent") != Some("true"),
+        delay_ms: delay.or(time.map(|_| u64::MAX)),
+    }
 }
 
 /// How often the sender can send a heart-beat, and how often it wants one. Zero is never.
@@ -182,13 +193,17 @@ impl StompDecoder {
                 let interval = Duration::from_millis(offered.max(wished));
                 vec![Fact::Heartbeat((offered > 0 && wished > 0).then_some(interval))]
             }
-            b"SEND" => vec![Fact::Published {
-                publish: number,
-                queue: queue(&message),
-                confirming: message.header("receipt").is_some(),
-                transaction: self.consumers.transaction(&message, number),
-                message,
-            }],
+            b"SEND" => {
+                let terms = Fact::terms(terms(&message));
+                let published = Fact::Published {
+                    publish: number,
+                    queue: queue(&message),
+                    confirming: message.header("receipt").is_some(),
+                    transaction: self.consumers.transaction(&message, number),
+                    message,
+                };
+                terms.into_iter().chain([published]).collect()
+            }
             b"SUBSCRIBE" => vec![self.consumers.subscribe(&message, queue(&message), number)],
             b"UNSUBSCRIBE" => vec![self.consumers.unsubscribe(&message, dialect)?],
             b"MESSAGE" => self.consumers.deliver(message, number)?,

@@ -40,6 +40,7 @@ fn a_cumulative_ack_settles_each_delivery_once() {
         Fact::Named { name, .. },
         Fact::Delivered { delivery: second, .. },
         Fact::Named { .. },
+        Fact::Terms(Terms { is_transient: true, delay_ms: None }),
         Fact::Published { publish, confirming: true, .. },
         rest @ ..,
     ] = &facts[..]

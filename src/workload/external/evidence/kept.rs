@@ -36,7 +36,7 @@ impl Kept {
         if !external.stops_broker || !external.accepts_result(&result.body) {
             return false;
         }
-        let named = external.ids.find(&result.body);
+        let named = external.named_in(&result.body);
         let known = named.iter().filter(|&id| self.here.remove(id) | self.awaited.remove(id));
         let fits = self.tags.len() < MOST && self.bytes + result.body.len() <= MOST_BYTES;
         let keeps = known.count() == 0 && fits && !named.is_empty();
@@ -51,7 +51,7 @@ impl Kept {
     /// Notes a result that will not be kept.
     pub fn found(&mut self, external: &ExternalRoute, result: &Incoming) {
         if self.awaits_any() && external.accepts_result(&result.body) {
-            let named = external.ids.find(&result.body);
+            let named = external.named_in(&result.body);
             self.awaited.retain(|id| !named.contains(id));
         }
     }

@@ -13,6 +13,7 @@ use crate::{
         AckMode, Command, ConnectOptions, Incoming, LinkEvent, Scan, Settlement, Subscription, ask,
     },
     ledger::Ledger,
+    model::envelope::RUN_HEADER,
     observe::LABEL_HEADER,
     sync::lock,
 };
@@ -113,7 +114,12 @@ fn count(external: &ExternalRoute, incoming: &Incoming) -> bool {
         output.iter().for_each(|it| external.witness(&it.messages, it.effect, it.process));
         return true;
     }
-    let is_ours = !external.ids.find(&incoming.body).is_empty();
+    let is_bound = external.spec.evidence.exchange().is_some();
+    // An exchange also passes on what the run itself publishes through it.
+    if is_bound && incoming.header(RUN_HEADER).is_some() {
+        return true;
+    }
+    let is_ours = !external.named_in(&incoming.body).is_empty();
     if is_ours {
         external.recorder.abort(anyhow!(
             "route {}'s worker bypasses the tap: a result reached {} over a connection that was not \
@@ -122,5 +128,5 @@ fn count(external: &ExternalRoute, incoming: &Incoming) -> bool {
             external.output
         ));
     }
-    is_ours
+    is_ours || is_bound
 }
