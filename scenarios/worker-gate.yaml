@@ -6,6 +6,7 @@ params:
   GATE_DECLARE: harness
   GATE_RESTART: signalled
   GATE_REPLICAS: 1
+  GATE_TLS: false
 
 routes:
   work:
@@ -14,6 +15,7 @@ routes:
       evidence: ${GATE_EVIDENCE}
       declare: ${GATE_DECLARE}
       restart: ${GATE_RESTART}
+      tls: ${GATE_TLS}
 
 steps:
   - gate

@@ -9,7 +9,7 @@ use std::{
 
 use bytes::{Bytes, BytesMut};
 
-use super::{Declaration, Settlement};
+use super::{Declaration, Endpoint, Settlement};
 use crate::model::{event::Lease, forward::Terms, link::FrameKind};
 
 /// The most that a decoder buffers for one direction.
@@ -52,6 +52,13 @@ pub trait Decoder: Send {
 
     /// Lowers the heart-beat interval that the broker proposes, where it proposes one.
     fn lower_heartbeat(&mut self, _to: Duration) {}
+
+    /// The client has a login and a virtual host of its own, or none. The broker's are to take
+    /// their place.
+    fn log_in_as(&mut self, _broker: &Endpoint) {}
+
+    /// The client speaks TLS to the tap, so any address that it is told must suit that.
+    fn expect_tls(&mut self) {}
 }
 
 /// What the decoders of one tap's connections have in common. Its type is their protocol's choice.

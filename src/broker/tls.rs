@@ -36,9 +36,7 @@ pub fn config(files: &TlsFiles) -> Result<ClientConfig, BrokerError> {
     match (&files.certificate, &files.key) {
         (None, None) => Ok(trusting(roots)?.with_no_client_auth()),
         (Some(certificate), Some(path)) => {
-            let chain = certificates("client certificate", certificate)?;
-            let key = PrivateKeyDer::from_pem_file(path);
-            let key = key.map_err(|why| unusable("key file", path, why))?;
+            let (chain, key) = key_pair("client certificate", certificate, path)?;
             let config = trusting(roots)?.with_client_auth_cert(chain, key);
             config.map_err(|why| unusable("key file", path, why))
         }
@@ -51,14 +49,27 @@ pub fn trusting_nobody() -> Result<ClientConfig, BrokerError> {
     Ok(trusting(RootCertStore::empty())?.with_no_client_auth())
 }
 
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 fn trusting(
     roots: RootCertStore,
 ) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, BrokerError> {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     Ok(builder.map_err(|why| BrokerError::Refused(why.to_string()))?.with_root_certificates(roots))
+}
+
+/// A certificate with its chain, and its key.
+pub fn key_pair(
+    role: &str,
+    certificate: &Path,
+    key: &Path,
+) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), BrokerError> {
+    let chain = certificates(role, certificate)?;
+    Ok((chain, PrivateKeyDer::from_pem_file(key).map_err(|why| unusable("key file", key, why))?))
 }
 
 fn certificates(role: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, BrokerError> {

@@ -43,7 +43,7 @@ fn allow_shorthands(schema: &mut Schema) {
         other => other.cloned().into_iter().collect(),
     };
     let widened = match types.first().and_then(Value::as_str) {
-        Some("object") => json!(["object", "array", "string", "number", "null"]),
+        Some("object") => json!(["object", "array", "string", "number", "boolean", "null"]),
         Some("array") => json!(["array", "object", "string", "null"]),
         Some(_) => json!(["string", "number", "boolean", "null"]),
         None => return,

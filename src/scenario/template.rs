@@ -12,13 +12,14 @@ static PLACEHOLDER: LazyLock<Regex> =
 pub const IDENTITIES: [&str; 3] = ["id", "uuid", "number"];
 
 /// What ackcheck sets in a worker's environment.
-pub const VARIABLES: [&str; 12] = [
+pub const VARIABLES: [&str; 13] = [
     "BROKER_URL",
     "BROKER_HOST",
     "BROKER_PORT",
     "BROKER_USER",
     "BROKER_PASSWORD",
     "BROKER_VHOST",
+    "BROKER_CA_FILE",
     "INPUT_QUEUE",
     "INPUT_GROUP",
     "OUTPUT_QUEUE",

@@ -6,6 +6,7 @@ mod observer;
 mod port;
 mod pump;
 mod rule;
+mod tls;
 mod upstream;
 
 use std::{
@@ -22,18 +23,20 @@ use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{either::Either, task::AbortOnDropHandle};
 
 pub use self::{
     dependency::{DependencyTap, Turn, TurnFate, TurnObserver, Upstream as DependencyAddress},
     observer::{ConnectionObserver, ObserverFactory, Passage},
     rule::{FrameAction, Rule, RuleGuard},
+    tls::Identity,
     upstream::Outage,
 };
 use self::{
     port::Port,
     pump::Pump,
     rule::{Active, Rules},
+    tls::Client,
     upstream::Upstream,
 };
 use crate::{
@@ -49,7 +52,16 @@ const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 const GREETING_PATIENCE: Duration = Duration::from_secs(1);
 const IDLE_POLL: Duration = Duration::from_millis(5);
 
-/// Takes plain connections and carries them to the broker. Dropping it cuts them.
+/// What a tap offers a client beyond the plain broker.
+#[derive(Clone, Default)]
+pub struct Front {
+    /// TLS, for a client that begins with a handshake.
+    pub tls: Option<Identity>,
+    /// Any login and virtual host will do: the broker's own take their place.
+    pub takes_any_login: bool,
+}
+
+/// Takes connections and carries them to the broker. Dropping it cuts them.
 pub struct Tap {
     address: SocketAddr,
     shared: Arc<Shared>,
@@ -59,6 +71,9 @@ pub struct Tap {
 struct Shared {
     protocol: &'static Protocol,
     memory: Memory,
+    tls: Option<Identity>,
+    /// Whose login takes the place of a client's.
+    login: Option<Endpoint>,
     upstream: Upstream,
     rules: sync::watch::Sender<Rules>,
     observers: Option<Arc<dyn ObserverFactory>>,
@@ -86,12 +101,23 @@ impl Tap {
         on: IpAddr,
         observers: Option<Arc<dyn ObserverFactory>>,
     ) -> Result<Self> {
+        Self::with_front(endpoint, on, observers, Front::default())
+    }
+
+    pub fn with_front(
+        endpoint: &Endpoint,
+        on: IpAddr,
+        observers: Option<Arc<dyn ObserverFactory>>,
+        front: Front,
+    ) -> Result<Self> {
         let cannot_listen = || format!("cannot listen on {on}");
         let port = Port::reserve(on).with_context(cannot_listen)?;
         let (address, listener) = (port.address, port.listen().with_context(cannot_listen)?);
         let shared = Arc::new(Shared {
             protocol: endpoint.protocol,
             memory: Memory::default(),
+            tls: front.tls,
+            login: front.takes_any_login.then(|| endpoint.clone()),
             upstream: Upstream::new(endpoint),
             rules: sync::watch::Sender::default(),
             observers,
@@ -163,7 +189,7 @@ impl Shared {
         pumps.iter().filter(|pump| pump.cancel()).count()
     }
 
-    async fn carry(&self, client: &mut TcpStream) -> Result<(), String> {
+    async fn carry(&self, client: &mut Client) -> Result<(), String> {
         let mut rules = self.rules.subscribe();
         let _ = rules.wait_for(Rules::admit_connections).await;
         let broker = match self.upstream.dial().await {
@@ -182,6 +208,10 @@ impl Shared {
         };
         let mut decoder = (self.protocol.decoder)(watch.is_some());
         decoder.share(&self.memory);
+        self.login.iter().for_each(|broker| decoder.log_in_as(broker));
+        if matches!(client, Either::Right(_)) {
+            decoder.expect_tls();
+        }
         let pump = Arc::new(Pump::new(decoder, watch, rules));
         self.pumps().push(Arc::downgrade(&pump));
         pump.run(client, broker).await
@@ -227,8 +257,14 @@ async fn accept_on(listener: TcpListener, shared: &Arc<Shared>, connections: &mu
     }
 }
 
-async fn serve(mut client: TcpStream, shared: Arc<Shared>, cut: oneshot::Receiver<Cut>) {
-    let _ = client.set_nodelay(true);
+async fn serve(tcp: TcpStream, shared: Arc<Shared>, cut: oneshot::Receiver<Cut>) {
+    let _ = tcp.set_nodelay(true);
+    let mut client = match tls::accept(shared.tls.as_ref(), tcp).await {
+        Ok(client) => client,
+        Err(why) => {
+            return shared.observers.iter().for_each(|it| it.handshake_failed(&why.to_string()));
+        }
+    };
     let cut = tokio::select! {
         biased;
         Ok(cut) = cut => Some(cut),
@@ -239,11 +275,11 @@ async fn serve(mut client: TcpStream, shared: Arc<Shared>, cut: oneshot::Receive
     };
     match cut {
         None => {}
-        Some(Cut::Reset) => drop(client.set_zero_linger()),
+        Some(Cut::Reset) => drop(tls::socket(&client).set_zero_linger()),
         Some(Cut::HalfOpen) => drop(tokio::io::copy(&mut client, &mut tokio::io::sink()).await),
         Some(Cut::DeadLink) => {
             while let Ok(1..=LONGEST_HEARTBEAT) = client.read(&mut [0; 4096]).await {}
-            let _ = client.set_zero_linger();
+            let _ = tls::socket(&client).set_zero_linger();
         }
     }
 }

@@ -8,6 +8,8 @@ pub trait ObserverFactory: Send + Sync {
     fn connected(&self) -> Option<Box<dyn ConnectionObserver>>;
     /// The broker could not be reached, or the client's bytes could not be read.
     fn failed(&self, why: &str);
+    /// A client began a TLS handshake, and did not finish it.
+    fn handshake_failed(&self, _why: &str) {}
 }
 
 /// What becomes of a frame.

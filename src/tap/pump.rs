@@ -5,7 +5,6 @@ use std::{collections::VecDeque, sync::Mutex};
 use bytes::Bytes;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    net::TcpStream,
     sync::{Notify, watch},
     time::{Instant, sleep_until},
 };
@@ -14,6 +13,7 @@ use super::{
     lane::{CHUNK_BYTES, Lane},
     observer::{ConnectionObserver, Passage},
     rule::{Conditions, Rules},
+    tls::{self, Client},
 };
 use crate::{
     broker::{
@@ -66,8 +66,8 @@ impl Pump {
     }
 
     /// Ends once the broker has hung up and the client has been sent all that it said.
-    pub async fn run(&self, client: &mut TcpStream, broker: Stream) -> Result<(), String> {
-        let (client_reader, client_writer) = client.split();
+    pub async fn run(&self, client: &mut Client, broker: Stream) -> Result<(), String> {
+        let (client_reader, client_writer) = tokio::io::split(client);
         let (broker_reader, broker_writer) = tokio::io::split(broker);
         tokio::select! {
             Err(why) = self.carry(Side::Client, client_reader, broker_writer) => return Err(why),
@@ -169,7 +169,9 @@ impl Readers {
         if let Some(frame) = lane.waiting.take() {
             return Ok(Some(frame));
         }
+        let is_tls = from == Side::Client && lane.inbox.starts_with(&tls::HANDSHAKE);
         let decoded = self.decoder.next(from, &mut lane.inbox);
+        let decoded = decoded.map_err(|why| if is_tls { tls::NOT_OFFERED.into() } else { why });
         Ok(decoded.map_err(|why| self.unreadable(from, &why))?.or_else(|| {
             // Last words follow all that the broker has to say on what did reach it.
             let is_due = |it: &Refusal| from == Side::Broker && (lane.ended || !it.hangs_up);

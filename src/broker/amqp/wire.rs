@@ -188,11 +188,21 @@ impl Wire {
     }
 }
 
-fn start_ok(endpoint: &Endpoint, options: &ConnectOptions) -> Connection {
+/// The answer to the broker's greeting, with the endpoint's login.
+pub fn logged_in(endpoint: &Endpoint, client_properties: FieldTable) -> Connection {
     let (user, password) = match &endpoint.user {
         Some(user) => (user.as_str(), endpoint.password.as_deref().unwrap_or_default()),
         None => ("guest", "guest"),
     };
+    Connection::StartOk(connection::StartOk {
+        client_properties,
+        mechanism: "PLAIN".into(),
+        response: format!("\0{user}\0{password}").into(),
+        locale: "en_US".into(),
+    })
+}
+
+fn start_ok(endpoint: &Endpoint, options: &ConnectOptions) -> Connection {
     let (mut capabilities, mut client_properties) = (FieldTable::default(), FieldTable::default());
     for name in CAPABILITIES {
         capabilities.insert(name.into(), AMQPValue::Boolean(true));
@@ -205,12 +215,7 @@ fn start_ok(endpoint: &Endpoint, options: &ConnectOptions) -> Connection {
     ] {
         client_properties.insert(name.into(), AMQPValue::LongString(value.into()));
     }
-    Connection::StartOk(connection::StartOk {
-        client_properties,
-        mechanism: "PLAIN".into(),
-        response: format!("\0{user}\0{password}").into(),
-        locale: "en_US".into(),
-    })
+    logged_in(endpoint, client_properties)
 }
 
 /// The shorter of the two, in whole seconds. Only the client can turn them off.

@@ -27,14 +27,18 @@ pub struct Wire {
     greeting: Connected,
 }
 
+/// The method and the data with which to log in.
+pub fn credentials(endpoint: &Endpoint) -> Option<(String, Vec<u8>)> {
+    let password = endpoint.password.as_deref().unwrap_or_default();
+    endpoint.user.as_deref().map(|user| match user {
+        TOKEN_USER => ("token".to_owned(), password.into()),
+        _ => ("basic".to_owned(), format!("{user}:{password}").into_bytes()),
+    })
+}
+
 impl Wire {
     pub async fn log_in(stream: Stream, endpoint: &Endpoint) -> Result<Self, BrokerError> {
-        let password = endpoint.password.as_deref().unwrap_or_default();
-        let login = endpoint.user.as_deref().map(|user| match user {
-            TOKEN_USER => ("token".to_owned(), password.into()),
-            _ => ("basic".to_owned(), format!("{user}:{password}").into_bytes()),
-        });
-        let (auth_method, auth_data) = login.unzip();
+        let (auth_method, auth_data) = credentials(endpoint).unzip();
         let connect = proto::Connect {
             client_version: concat!("ackcheck-", env!("CARGO_PKG_VERSION")).into(),
             protocol_version: Some(proto::PROTOCOL_VERSION),

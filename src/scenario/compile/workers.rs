@@ -27,6 +27,8 @@ pub fn prepare(
         let Some(At { value: worker, .. }) = &mut route.worker else { continue };
         worker.folder = Some(folder.join(worker.folder.take().unwrap_or_default()));
         worker.compose.iter_mut().for_each(|service| service.file = folder.join(&service.file));
+        let pair = worker.tls.iter_mut().flat_map(|tls| [&mut tls.certificate, &mut tls.key]);
+        pair.flatten().for_each(|path| *path = folder.join(&path));
     }
     let mut replaced = Vec::new();
     for text in commands {
@@ -123,7 +125,11 @@ fn check(route: &Route) -> Result<(), Problem> {
         return Err(worker.problem("give `command` or `compose`, not both"));
     }
     let paths = worker.folder.iter().chain(worker.compose.iter().map(|service| &service.file));
-    if let Some(path) = paths.into_iter().find(|path| !path.exists()) {
+    if worker.tls.as_ref().is_some_and(|tls| tls.certificate.is_some() != tls.key.is_some()) {
+        return Err(worker.problem("give `tls` both `certificate` and `key`, or neither"));
+    }
+    let pair = worker.tls.iter().flat_map(|tls| [&tls.certificate, &tls.key]).flatten();
+    if let Some(path) = paths.chain(pair).find(|path| !path.exists()) {
         return Err(worker.problem(format!("{} does not exist", path.display())));
     }
     for (name, value) in &worker.env.0 {

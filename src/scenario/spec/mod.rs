@@ -17,7 +17,9 @@ pub use route::{
 use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
 pub use step::{Checks, Drain, Gate, Group, Publish, Step, Until, Wait};
-pub use worker::{Declarer, Evidence, Message, Output, Postgres, Repeats, Restart, Via, Worker};
+pub use worker::{
+    Declarer, Evidence, Message, Output, Postgres, Repeats, Restart, Tls, Via, Worker,
+};
 
 pub use super::scalar::{Amount, Count, Pick, Rate, Share, Size, Span};
 use super::{At, decode::Named};

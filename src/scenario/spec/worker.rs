@@ -22,6 +22,8 @@ pub struct Worker {
     /// Services that the worker calls, each as host:port or a URL. The worker gets a variable of
     /// that name, with the address of a tap in it.
     pub dependencies: Named<At<String>>,
+    /// With `true`, the tap offers TLS, and the worker's runtime is told to trust it.
+    pub tls: Option<Tls>,
     /// What shows that a message's work was done. Default `output`.
     pub evidence: At<Evidence>,
     /// How the HTTP stub at STUB_URL answers.
@@ -47,6 +49,7 @@ impl Default for Worker {
             folder: None,
             env: Named::default(),
             dependencies: Named::default(),
+            tls: None,
             evidence: At::default(),
             stub: Stub::default(),
             declare: Declarer::Harness,
@@ -55,6 +58,24 @@ impl Default for Worker {
             grace: Span(Duration::from_secs(10)),
             ready_within: Span(Duration::from_secs(30)),
         }
+    }
+}
+
+/// TLS between the worker and the tap.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tls {
+    /// Default true.
+    pub offered: bool,
+    /// A PEM file that the worker already trusts, for the tap to show. Default one made for the run.
+    pub certificate: Option<PathBuf>,
+    /// The PEM file with that certificate's key.
+    pub key: Option<PathBuf>,
+}
+
+impl Default for Tls {
+    fn default() -> Self {
+        Self { offered: true, certificate: None, key: None }
     }
 }
 

@@ -1,8 +1,8 @@
 //! The variables that tell a worker where to connect.
 
-use super::replica::ReplicaState;
+use super::{replica::ReplicaState, trust::Trust};
 use crate::{
-    broker::Endpoint,
+    broker::{Endpoint, TlsFiles},
     scenario::template::{self, VARIABLES},
 };
 
@@ -14,8 +14,10 @@ pub fn of(
     host: &str,
     [tap, stub]: [u16; 2],
     dependencies: &[(String, String)],
+    trust: Option<&Trust>,
 ) -> Vec<(String, String)> {
-    let via = Endpoint { host: host.to_owned(), port: tap, tls: None, ..broker.clone() };
+    let tls = trust.map(|_| TlsFiles::default());
+    let via = Endpoint { host: host.to_owned(), port: tap, tls, ..broker.clone() };
     let values: [String; VARIABLES.len()] = [
         via.url_with_password(),
         via.host.clone(),
@@ -23,6 +25,7 @@ pub fn of(
         via.user.unwrap_or_default(),
         via.password.unwrap_or_default(),
         via.vhost.unwrap_or("/".to_owned()),
+        trust.map(Trust::bundle).unwrap_or_default(),
         replica.external.input.to_string(),
         replica.external.names.group.clone().unwrap_or_default(),
         replica.external.output.to_string(),
@@ -40,5 +43,6 @@ pub fn of(
         .map(|(name, value)| (name.clone(), template::fill(value, value_of).into_owned()));
     // Python would otherwise keep its lines from a pipe, and lose them to SIGKILL.
     let unbuffered = ("PYTHONUNBUFFERED".to_owned(), "1".to_owned());
-    [unbuffered].into_iter().chain(standard.iter().cloned()).chain(own).collect()
+    let trusting = trust.into_iter().flat_map(Trust::variables);
+    [unbuffered].into_iter().chain(trusting).chain(standard.iter().cloned()).chain(own).collect()
 }

@@ -12,6 +12,7 @@ mod route;
 mod steps;
 mod supervisor;
 mod tapped;
+mod trust;
 
 use std::{
     collections::BTreeMap,
@@ -33,6 +34,7 @@ use self::{
     evidence::{Collector, log, stub},
     replica::ReplicaState,
     route::ExternalRoute,
+    trust::Trust,
 };
 use super::Workload;
 use crate::{
@@ -44,7 +46,7 @@ use crate::{
     },
     recorder::has_work,
     sync::lock,
-    tap::{self, DependencyTap, Tap, TurnObserver},
+    tap::{self, DependencyTap, Front, Tap, TurnObserver},
 };
 
 /// How long a fault waits to find a worker in its handler. After that it lands all the same.
@@ -68,6 +70,7 @@ struct ReplicaProcess {
     log: PathBuf,
     _stub: AbortOnDropHandle<()>,
     _dependencies: Vec<DependencyTap>,
+    _trust: Option<Trust>,
 }
 
 impl Workload {
@@ -109,8 +112,15 @@ impl Workload {
         let (spec, loopback) = (&replica.external.spec, Ipv4Addr::LOCALHOST);
         let (listens_on, host) =
             service.map_or((loopback.into(), loopback.to_string()), Service::way_to_host);
-        let tap =
-            Tap::listen(endpoint, listens_on, Some(Arc::new(tapped::Tapped(replica.clone()))))?;
+        let folder = log.parent().unwrap_or(Path::new("."));
+        let trust = spec.tls.as_ref().map(|tls| Trust::new(tls, vec![host.clone()], folder));
+        let _trust = trust.transpose()?.flatten();
+        let front = Front {
+            tls: _trust.as_ref().map(|trust| trust.identity.clone()),
+            takes_any_login: service.is_some(),
+        };
+        let tapped = Arc::new(tapped::Tapped(replica.clone()));
+        let tap = Tap::with_front(endpoint, listens_on, Some(tapped), front)?;
         let listener = tap::listen(listens_on)?;
         let ports = [tap.address().port(), listener.local_addr()?.port()];
         let command = spec.command.as_deref().unwrap_or_default();
@@ -121,16 +131,17 @@ impl Workload {
             dependencies::start(spec, self.plan.gate.is_some(), listens_on, &host, observer)?;
         let launch = Launch {
             command: ["/bin/sh", "-c", SHELL, "sh", command].map(str::to_owned).into(),
-            env: environment::of(&replica, endpoint, &host, ports, &leads),
+            env: environment::of(&replica, endpoint, &host, ports, &leads, _trust.as_ref()),
             folder: spec.folder.clone().unwrap_or(".".into()),
         };
         let editor = log::editor(replica.clone(), endpoint)?;
         let program = Program::new(home, launch, service, &log, editor).await?;
         let _stub = AbortOnDropHandle::new(tokio::spawn(stub::serve(listener, replica.clone())));
         self.taps.insert(replica.client, tap);
-        self.externals
-            .processes
-            .insert(replica.client, ReplicaProcess { replica, program, log, _stub, _dependencies });
+        self.externals.processes.insert(
+            replica.client,
+            ReplicaProcess { replica, program, log, _stub, _dependencies, _trust },
+        );
         Ok(())
     }
 

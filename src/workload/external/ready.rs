@@ -111,6 +111,9 @@ fn why_absent(replica: &ReplicaState, error: Option<String>, gave_up: bool) -> S
         why += &format!(" within {:?} (`ready_within`)", replica.external.spec.ready_within.0);
     }
     why.extend(error.map(|error| format!(": {error}")));
+    let distrust =
+        |error| format!("; its TLS handshake failed ({error}), so have it trust BROKER_CA_FILE");
+    why.extend(state.handshake_error.iter().map(distrust));
     why.extend(state.complaint.iter().map(|words| format!("; the broker said: {words}")));
     why
 }

@@ -49,6 +49,8 @@ pub struct State {
     pub other_queue: Option<String>,
     /// The broker's last words to it on something that it would not do.
     pub complaint: Option<String>,
+    /// Why its last TLS handshake with the tap failed.
+    pub handshake_error: Option<String>,
 }
 
 /// What its process is doing.

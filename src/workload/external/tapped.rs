@@ -34,6 +34,10 @@ impl ObserverFactory for Tapped {
         }))
     }
 
+    fn handshake_failed(&self, why: &str) {
+        self.0.state().handshake_error = Some(why.to_owned());
+    }
+
     fn failed(&self, why: &str) {
         let (replica, recorder) = (&self.0, &self.0.external.recorder);
         let known = recorder.read(|ledger| {

@@ -11,6 +11,7 @@ mod outage;
 mod queues;
 mod repeats;
 mod setup;
+mod tls;
 mod unreadable;
 mod unruly;
 

@@ -6,6 +6,7 @@
 mod cancel;
 mod consumers;
 mod declarations;
+mod login;
 #[cfg(test)]
 mod tests;
 
@@ -27,12 +28,16 @@ use super::{
     properties,
 };
 use crate::{
-    broker::decoder::{Decoder, Fact, Frame, Headers, Refusal, Role, Side},
+    broker::{
+        Endpoint,
+        decoder::{Decoder, Fact, Frame, Headers, Refusal, Role, Side},
+    },
     model::link::FrameKind,
 };
 
 const START_OK: MethodId = (10, 11);
 const TUNE: MethodId = (10, 30);
+const CONNECTION_OPEN: MethodId = (10, 40);
 const CHANNEL_OPEN: MethodId = (20, 10);
 const CHANNEL_CLOSE: MethodId = (20, 40);
 const CHANNEL_CLOSE_OK: MethodId = (20, 41);
@@ -55,6 +60,8 @@ pub struct AmqpDecoder {
     wants_cancel_notice: bool,
     /// The most that the broker may propose.
     heartbeat_seconds: Option<u16>,
+    /// Whose login takes the place of the client's.
+    login: Option<Endpoint>,
     framing: [Framing; 2],
     channels: FxHashMap<u16, Channel>,
     /// The rest of a confirm that spoke for several publishes.
@@ -116,6 +123,9 @@ impl AmqpDecoder {
         let id = framing::channel(&bytes);
         let channel = self.channels.entry(id).or_default();
         let (mut frame, mut is_withheld) = (Frame::new(bytes, Role::Control), false);
+        if let (Some(broker), START_OK | CONNECTION_OPEN) = (&self.login, method) {
+            frame.bytes = login::replaced(&frame.bytes, broker).unwrap_or(frame.bytes);
+        }
         match (from, method) {
             (Side::Client, START_OK) => {
                 self.wants_cancel_notice = matches!(parse(&frame.bytes),
@@ -295,6 +305,10 @@ impl Decoder for AmqpDecoder {
             channel.tags.cancel().into_iter().filter_map(move |method| encode(id, method))
         });
         requests.collect()
+    }
+
+    fn log_in_as(&mut self, broker: &Endpoint) {
+        self.login = Some(broker.clone());
     }
 
     fn lower_heartbeat(&mut self, to: Duration) {

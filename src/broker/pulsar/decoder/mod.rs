@@ -16,11 +16,14 @@ use self::{
     watcher::Watcher,
 };
 use super::{
-    frame,
+    frame, link,
     proto::{self, Ack, LookupResponse, Op},
 };
 use crate::{
-    broker::decoder::{Decoder, Frame, Headers, Refusal, Role, Side},
+    broker::{
+        Endpoint,
+        decoder::{Decoder, Frame, Headers, Refusal, Role, Side},
+    },
     model::link::FrameKind,
 };
 
@@ -33,6 +36,9 @@ pub struct PulsarDecoder {
     watcher: Option<Watcher>,
     consumers: ConsumerIds,
     itemised: bool,
+    /// Credentials that take the place of the client's.
+    login: Option<(String, Vec<u8>)>,
+    client_speaks_tls: bool,
     /// What is left of a grouped ack that is being passed on one id at a time.
     single_acks: VecDeque<Ack>,
 }
@@ -44,6 +50,8 @@ impl PulsarDecoder {
             next_request: None,
             consumers: ConsumerIds::default(),
             itemised: false,
+            login: None,
+            client_speaks_tls: false,
             single_acks: VecDeque::new(),
         }
     }
@@ -87,6 +95,16 @@ impl Decoder for PulsarDecoder {
             None => {}
         }
         match (from, &parsed.op) {
+            (Side::Client, Some(Op::Connect(own))) if self.login.is_some() => {
+                let (auth_method, auth_data) = self.login.clone().unzip();
+                let connect = proto::Connect { auth_method, auth_data, ..own.clone() };
+                self.rewritten(from, Op::Connect(connect)).map(Some)
+            }
+            (Side::Broker, Some(Op::LookupResponse(reply)))
+                if self.client_speaks_tls && (reply.url.is_some() || reply.tls_url.is_some()) =>
+            {
+                self.rewritten(from, Op::LookupResponse(secured(staying(reply)))).map(Some)
+            }
             (Side::Broker, Some(Op::LookupResponse(reply))) if leads_away(reply) => {
                 self.rewritten(from, Op::LookupResponse(staying(reply))).map(Some)
             }
@@ -128,6 +146,14 @@ impl Decoder for PulsarDecoder {
         self.consumers.cancel().into_iter().map(encode).collect()
     }
 
+    fn log_in_as(&mut self, broker: &Endpoint) {
+        self.login = link::credentials(broker);
+    }
+
+    fn expect_tls(&mut self) {
+        self.client_speaks_tls = true;
+    }
+
     fn prove_acks(&mut self) {
         self.next_request.get_or_insert(OWN_REQUESTS);
     }
@@ -157,6 +183,12 @@ fn staying(reply: &LookupResponse) -> LookupResponse {
     let url = reply.url.clone().or_else(|| Some(reply.tls_url.as_ref()?.replacen("+ssl", "", 1)));
     let outcome = Some(proto::LOOKUP_CONNECT);
     LookupResponse { url, outcome, same_address: Some(true), ..reply.clone() }
+}
+
+/// A client on TLS reads only the address for TLS, which the broker may not have.
+fn secured(reply: LookupResponse) -> LookupResponse {
+    let derived = reply.url.as_ref().map(|url| url.replacen("://", "+ssl://", 1));
+    LookupResponse { tls_url: reply.tls_url.or(derived), ..reply }
 }
 
 fn is_divisible(ack: &Ack) -> bool {

@@ -17,7 +17,7 @@ use self::{
 use super::dialect;
 use crate::{
     broker::{
-        Settlement,
+        Endpoint, Settlement,
         decoder::{Decoder, Fact, Frame, Headers, Message, Refusal, Role, Side, Transaction},
     },
     model::{forward::Terms, link::FrameKind},
@@ -34,6 +34,8 @@ pub struct StompDecoder {
     server: String,
     /// How often the client asked to hear from the broker.
     wished_heartbeat_ms: u64,
+    /// Headers that take the place of the client's own login.
+    login: Headers,
     progress: [Progress; 2],
     /// By receipt.
     awaited: FxHashMap<Vec<u8>, Request>,
@@ -130,6 +132,9 @@ impl StompDecoder {
                 self.facts(command, framing::message(&bytes, head_bytes)).unwrap_or_default();
         }
         match (from, command) {
+            (Side::Client, b"CONNECT" | b"STOMP") if !self.login.is_empty() => {
+                frame.bytes = framing::with_headers(&bytes, &self.login).unwrap_or(frame.bytes);
+            }
             (Side::Client, b"SEND") => frame.role = Role::Data(FrameKind::Publishes),
             (Side::Client, b"ACK") => frame.role = Role::Data(FrameKind::Acks),
             (Side::Client, b"NACK") => frame.role = Role::Aside,
@@ -231,6 +236,12 @@ impl Decoder for StompDecoder {
                     .map(|(head, whole)| self.frame(from, bytes.split_to(whole).freeze(), head)))
             }
         }
+    }
+
+    fn log_in_as(&mut self, broker: &Endpoint) {
+        let host = Some(broker.vhost.clone().unwrap_or("/".to_owned()));
+        let login = [("login", &broker.user), ("passcode", &broker.password), ("host", &host)];
+        self.login = login.iter().filter_map(|it| Some((it.0.into(), it.1.clone()?))).collect();
     }
 
     fn prove_acks(&mut self) {
