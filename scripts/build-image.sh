@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # usage: scripts/build-image.sh BROKER...
 # Builds ackcheck/BROKER:local from packages, for a machine that reaches no image registry.
+# The name `example` builds the image for examples/compose.
 # Needs mmdebstrap, so Debian or a derivative. Prints the settings that select the images.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -16,6 +17,7 @@ trap 'rm -rf "$context"' EXIT
 build_base() {
   local packages=passwd
   [ "$1" != ackcheck/java:local ] || packages=passwd,openjdk-17-jre-headless
+  [ "$1" != ackcheck/example-base:local ] || packages=passwd,python3,postgresql,socat
   docker image inspect "$1" >/dev/null 2>&1 && return
   echo "building $1" >&2
   mmdebstrap --quiet --variant=essential --include="$packages" bookworm "$context/base.tar"

@@ -91,6 +91,8 @@ if [ "${1:-}" = --all ]; then
     brokers="$brokers $(basename "$folder")"
     provide_image "$(basename "$folder")"
   done
+  docker image inspect ackcheck/example:local >/dev/null 2>&1 ||
+    scripts/build-image.sh example >/dev/null
 fi
 
 cargo test --locked --no-run --target-dir "$target"

@@ -11,6 +11,7 @@ mod explain;
 mod init;
 mod list;
 mod queues;
+mod relay;
 mod report;
 mod run;
 mod schema;
@@ -63,6 +64,9 @@ enum Command {
     Schema,
     /// Print a completion script for a shell
     Completions(completions::Args),
+    /// Lead ports of this container to the taps of a run
+    #[command(hide = true)]
+    Relay(relay::Args),
 }
 
 async fn dispatch(command: Command) -> Result<Exit, Failure> {
@@ -80,6 +84,7 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Report(args) => report::execute(&args),
         Command::Explain(args) => explain::execute(&args),
         Command::Completions(args) => completions::execute(&args),
+        Command::Relay(args) => relay::execute(&args).await,
     }
 }
 

@@ -134,6 +134,12 @@ impl Container {
         }
     }
 
+    /// What `docker stop` would send first.
+    pub(super) async fn stop_signal(&self) -> Result<String> {
+        let own = self.inspect().await?.and_then(|details| details.config?.stop_signal);
+        Ok(own.filter(|it| !it.is_empty()).unwrap_or("SIGTERM".to_owned()))
+    }
+
     pub(super) async fn start(&self) -> Result<()> {
         if self.state().await?.running == Some(false) {
             self.engine.client().await?.start_container(&self.id, None).await?;

@@ -30,10 +30,10 @@ use super::{
 };
 use crate::broker::shipped::{ConfigFiles, Shipped};
 
-const PROJECT: &str = "com.docker.compose.project";
-const SERVICE: &str = "com.docker.compose.service";
+pub(super) const PROJECT: &str = "com.docker.compose.project";
+pub(super) const SERVICE: &str = "com.docker.compose.service";
 const VOLUME: &str = "com.docker.compose.volume";
-const ONE_OFF: &str = "com.docker.compose.oneoff";
+pub(super) const ONE_OFF: &str = "com.docker.compose.oneoff";
 const WORKING_DIR: &str = "com.docker.compose.project.working_dir";
 const FINGERPRINT: &str = "ackcheck.fingerprint";
 

@@ -42,7 +42,7 @@ impl Engine {
     }
 
     /// A shipped broker is reached on this machine's loopback.
-    pub(super) fn check_on_this_machine(&self) -> Result<()> {
+    pub fn check_on_this_machine(&self) -> Result<()> {
         let near = ["unix://", "tcp://localhost:", "tcp://127.0.0.1:", "tcp://[::1]:"];
         ensure!(
             near.iter().any(|start| self.host.starts_with(start)),

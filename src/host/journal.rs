@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Container, Home, lock::Lock, node::Body};
+use super::{Container, Home, lock::Lock, node::Body, stack::Project};
 use crate::broker::Entity;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,6 +28,7 @@ pub enum Undo {
     },
     /// It may be named before it exists.
     RemoveContainer(Container),
+    RemoveStack(Project),
     /// Needs a login, so it is left for [`remove_leftover_queues`](super::remove_leftover_queues).
     /// `broker` is a lease's `key`, or a URL without its password.
     DeleteQueues {

@@ -28,6 +28,7 @@ mod pull;
 mod ready;
 mod recover;
 mod service;
+mod stack;
 mod target;
 mod tool;
 mod worker;
@@ -50,6 +51,7 @@ pub use program::Program;
 pub use ready::{answers, first_death, wait_until_ready};
 pub use recover::{delete_for_good, recover, remove_leftover_queues};
 pub use service::Service;
+pub use stack::{ComposeFile, Stack, Taps};
 pub use target::Target;
 pub use worker::Worker;
 

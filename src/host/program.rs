@@ -135,14 +135,14 @@ impl Program {
         }
     }
 
-    /// Sends SIGTERM, and does not wait.
+    /// Sends SIGTERM, or a container's own stop signal, and does not wait.
     pub async fn terminate(&self) -> Result<()> {
         // The last chance to see this life's flags, as in `end`.
         self.waits_for_output();
         match &self.container {
             Some(container) => {
                 container.resume().await?;
-                container.signal(Signal::SIGTERM.as_str()).await
+                container.signal(&container.stop_signal().await?).await
             }
             None => {
                 self.process.group.signal(Signal::SIGTERM).await?;

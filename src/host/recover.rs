@@ -113,6 +113,9 @@ pub(super) async fn replay(home: &Home, progress: Progress<'_>) -> Result<()> {
             Undo::RemoveContainer(container) => {
                 (format!("remove {container}"), container.remove().await)
             }
+            Undo::RemoveStack(project) => {
+                ("remove its compose stack".to_owned(), project.remove(true).await)
+            }
             Undo::KillGroup { pid_file } => {
                 let group = Group { pid_file: pid_file.clone() };
                 group.kill_strays();

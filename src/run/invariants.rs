@@ -50,7 +50,7 @@ pub(super) async fn check(workload: &Workload, handle: &BrokerHandle) {
             continue;
         }
         let (tally, mask) = (recorder.read(Tally::of), plan.mask(&handle.endpoint));
-        let holds = read(invariant, tally, plan, &handle.home).await;
+        let holds = read(invariant, tally, workload, &handle.home).await;
         let text = tally.settled.map_or(invariant.text().value.clone(), |it| filled(invariant, it));
         recorder.record(Event::InvariantRead(Box::new(InvariantReading {
             index,
@@ -68,11 +68,17 @@ fn filled(invariant: &Invariant, settled: u64) -> String {
     template::fill(invariant.text(), |_| settled.to_string()).into_owned()
 }
 
-async fn read(invariant: &Invariant, tally: Tally, plan: &Plan, home: &Home) -> Result<bool> {
+async fn read(
+    invariant: &Invariant,
+    tally: Tally,
+    workload: &Workload,
+    home: &Home,
+) -> Result<bool> {
+    let plan = &workload.plan;
     let holds_with = async |settled| {
         let text = filled(invariant, settled);
         match invariant {
-            Invariant::Postgres(_) => query(&text, plan).await,
+            Invariant::Postgres(_) => query(&text, plan, workload.externals.database()).await,
             Invariant::Command(_) => command(&text, &plan.folder, home, PATIENCE).await,
         }
     };
@@ -91,13 +97,14 @@ async fn read(invariant: &Invariant, tally: Tally, plan: &Plan, home: &Home) -> 
     Ok(holds)
 }
 
-async fn query(sql: &str, plan: &Plan) -> Result<bool> {
+/// `in_stack` is the database of a worker's compose stack.
+async fn query(sql: &str, plan: &Plan, in_stack: Option<String>) -> Result<bool> {
     let workers = || plan.routes.iter().filter_map(|route| route.worker.as_deref());
     let url = workers().find_map(|worker| match &*worker.evidence {
         Evidence::Postgres(source) => source.url.as_deref(),
         _ => None,
     });
-    let connected = postgres::connect(url, workers()).await;
+    let connected = postgres::connect(in_stack.as_deref().or(url), workers()).await;
     let (client, _connection) = connected.context("cannot reach PostgreSQL")?;
     let answer = timeout(PATIENCE, ask(&client, sql)).await;
     answer.map_err(|_| anyhow!("no answer in {PATIENCE:?}"))?

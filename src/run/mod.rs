@@ -25,6 +25,7 @@ use crate::{
     model::event::{Client, Event, RunEnd},
     recorder::Recorder,
     scenario::{FaultAction, Plan},
+    workload::Workload,
 };
 
 pub const RESOLVED_SCENARIO: &str = "resolved.yaml";
@@ -78,7 +79,16 @@ pub async fn execute(
     let recorder = Arc::new(Recorder::create(&plan.info, folder)?);
     let mask = plan.mask(&handle.endpoint);
     let reserve = Reserve::take()?;
-    let mut run = Run::new(plan, handle, recorder.clone(), folder).await?;
+    let mut workload =
+        Workload::new(plan, handle.driver.clone(), &handle.endpoint, recorder.clone())?;
+    let note = |line: &str| audience.note(&mask.text(line));
+    let prepared =
+        workload.prepare_externals(&handle.endpoint, &handle.home, folder, interrupt, &note).await;
+    if let Some(Err(why)) = prepared {
+        workload.externals.close().await.iter().for_each(|why| note(&format!("{why:#}")));
+        return Err(why);
+    }
+    let mut run = Run::new(workload, handle);
     let aborted = |why: anyhow::Error| RunEnd::Aborted(mask.text(&format!("{why:#}")));
     let mut end = tokio::select! {
         biased;

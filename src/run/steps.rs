@@ -1,6 +1,6 @@
 //! The step interpreter.
 
-use std::{collections::BTreeMap, ops::Range, path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep, timeout};
@@ -45,15 +45,8 @@ pub(super) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub async fn new(
-        plan: Arc<Plan>,
-        handle: &'a BrokerHandle,
-        recorder: Arc<Recorder>,
-        folder: &Path,
-    ) -> Result<Self> {
-        let mut workload =
-            Workload::new(plan.clone(), handle.driver.clone(), &handle.endpoint, recorder.clone())?;
-        workload.prepare_externals(&handle.endpoint, &handle.home, folder).await?;
+    pub fn new(workload: Workload, handle: &'a BrokerHandle) -> Self {
+        let (plan, recorder) = (workload.plan.clone(), workload.recorder.clone());
         let workload = Arc::new(workload);
         let context = Arc::new(FaultContext {
             workload: workload.clone(),
@@ -68,7 +61,7 @@ impl<'a> Run<'a> {
                 .collect(),
             closing: <_>::default(),
         });
-        Ok(Self {
+        Self {
             handle,
             plan,
             workload,
@@ -78,7 +71,7 @@ impl<'a> Run<'a> {
             learned: BTreeMap::new(),
             claim: None,
             is_futile: false,
-        })
+        }
     }
 
     pub async fn steps(&mut self, audience: &impl Audience) -> Result<()> {

@@ -5,6 +5,7 @@ mod lane;
 mod observer;
 mod port;
 mod pump;
+mod relay;
 mod rule;
 mod tls;
 mod upstream;
@@ -28,6 +29,7 @@ use tokio_util::{either::Either, task::AbortOnDropHandle};
 pub use self::{
     dependency::{DependencyTap, Turn, TurnFate, TurnObserver, Upstream as DependencyAddress},
     observer::{ConnectionObserver, ObserverFactory, Passage},
+    relay::relay,
     rule::{FrameAction, Rule, RuleGuard},
     tls::Identity,
     upstream::Outage,

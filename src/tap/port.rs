@@ -26,6 +26,11 @@ impl Port {
         Ok(Self { address, _reservation: cfg!(target_os = "linux").then_some(socket) })
     }
 
+    /// For a container in which nothing else runs.
+    pub fn fixed(address: SocketAddr) -> Self {
+        Self { address, _reservation: None }
+    }
+
     pub fn listen(&self) -> io::Result<TcpListener> {
         let socket = socket_for(self.address.ip())?;
         socket.set_reuseport(true)?;

@@ -124,12 +124,14 @@ fn check(route: &Route) -> Result<(), Problem> {
     if worker.command.is_some() && worker.compose.is_some() {
         return Err(worker.problem("give `command` or `compose`, not both"));
     }
-    let paths = worker.folder.iter().chain(worker.compose.iter().map(|service| &service.file));
     if worker.tls.as_ref().is_some_and(|tls| tls.certificate.is_some() != tls.key.is_some()) {
         return Err(worker.problem("give `tls` both `certificate` and `key`, or neither"));
     }
+    let compose_file = worker.compose.as_ref().and_then(|service| service.missing_file());
     let pair = worker.tls.iter().flat_map(|tls| [&tls.certificate, &tls.key]).flatten();
-    if let Some(path) = paths.chain(pair).find(|path| !path.exists()) {
+    if let Some(path) =
+        worker.folder.iter().chain(&compose_file).chain(pair).find(|path| !path.exists())
+    {
         return Err(worker.problem(format!("{} does not exist", path.display())));
     }
     for (name, value) in &worker.env.0 {

@@ -83,13 +83,31 @@ impl Default for Tls {
 #[serde(deny_unknown_fields)]
 pub struct Service {
     pub service: String,
-    /// Default compose.yaml, beside the scenario.
-    #[serde(default = "default_compose_file")]
+    /// Default what `docker compose` finds beside the scenario.
+    #[serde(default)]
     pub file: PathBuf,
+    /// The services or hosts that the run's broker stands in for. Default found from the file.
+    #[serde(default)]
+    pub broker: Vec<String>,
+    /// What it needs is started anew. With `false` it joins the stack that is running. Default true.
+    #[serde(default = "yes")]
+    pub fresh: bool,
 }
 
-fn default_compose_file() -> PathBuf {
-    "compose.yaml".into()
+impl Service {
+    /// The file that should exist, if none does. `file` may be a folder for compose to look in.
+    pub fn missing_file(&self) -> Option<PathBuf> {
+        let usual = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"];
+        let choices = match self.file.is_dir() {
+            true => usual.map(|name| self.file.join(name)).into(),
+            false => vec![self.file.clone()],
+        };
+        choices.iter().all(|path| !path.exists()).then(|| choices[0].clone())
+    }
+}
+
+fn yes() -> bool {
+    true
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -211,6 +229,8 @@ pub enum Declarer {
 pub enum Restart {
     /// Only when a fault has signalled it.
     Signalled,
+    /// Also when it exits by itself with an error.
+    OnFailure,
     /// Also when it exits by itself, as a supervisor would.
     Always,
 }

@@ -1,6 +1,7 @@
 //! The user's own workers. Each replica is a process behind a tap of its own: the tap tells what
 //! it received, acked and published, and its route's evidence tells what work it did.
 
+mod compose;
 mod database_url;
 mod dependencies;
 mod environment;
@@ -28,9 +29,10 @@ use futures_util::future::join_all;
 pub use gated::GatedRoute;
 pub use supervisor::start;
 use tokio::time::{Instant, sleep};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{
+    compose::TappedStack,
     evidence::{Collector, log, stub},
     replica::ReplicaState,
     route::ExternalRoute,
@@ -39,7 +41,7 @@ use self::{
 use super::Workload;
 use crate::{
     broker::{Endpoint, decoder::Message},
-    host::{Home, Launch, Program, Service},
+    host::{Home, Launch, Program, Progress},
     model::{
         event::{Client, FaultInfo, Scope},
         identity::{MessageId, RouteId},
@@ -58,7 +60,7 @@ const SHELL: &str = r#"trap : TERM; /bin/sh -c "$1""#;
 #[derive(Default)]
 pub struct Externals {
     processes: BTreeMap<Client, ReplicaProcess>,
-    services: Vec<Service>,
+    stacks: Mutex<Vec<TappedStack>>,
     collectors: Mutex<Vec<Collector>>,
     notes: Mutex<Vec<String>>,
 }
@@ -74,29 +76,56 @@ struct ReplicaProcess {
 }
 
 impl Workload {
-    /// Gives each of the user's workers its tap, its stub and its log in `folder`. None starts yet.
+    /// Gives each of the user's workers its tap, its stub and its log in `folder`, and starts what
+    /// a compose service needs. No worker starts yet. `None` if it is interrupted.
+    /// However it ends, [`Externals::close`] is due.
     pub async fn prepare_externals(
         &mut self,
         endpoint: &Endpoint,
         home: &Home,
         folder: &Path,
+        interrupt: &CancellationToken,
+        progress: Progress<'_>,
+    ) -> Option<Result<()>> {
+        let mut stacks = Vec::new();
+        let preparing = self.prepare_routes(endpoint, home, folder, &mut stacks, progress);
+        let prepared = interrupt.run_until_cancelled(preparing).await;
+        self.externals.stacks = Mutex::new(stacks);
+        prepared
+    }
+
+    async fn prepare_routes(
+        &mut self,
+        endpoint: &Endpoint,
+        home: &Home,
+        folder: &Path,
+        stacks: &mut Vec<TappedStack>,
+        progress: Progress<'_>,
     ) -> Result<()> {
         let plan = self.plan.clone();
         for (route, spec) in plan.routes.iter().enumerate() {
             let Some(worker) = &spec.worker else { continue };
-            let external = Arc::new(ExternalRoute::new(self, route, worker.value.clone()));
-            let service = match &worker.compose {
-                Some(it) => Some(Service::find(&it.file, &it.service).await?),
+            let mut stack = match &worker.compose {
+                Some(it) => {
+                    Some(TappedStack::of(stacks, it, &plan, endpoint, home, progress).await?)
+                }
                 None => None,
             };
+            let worker = match &mut stack {
+                Some(stack) => stack.adapt(worker.value.clone(), endpoint),
+                None => worker.value.clone(),
+            };
+            let external = Arc::new(ExternalRoute::new(self, route, worker));
             for replica in 1..=spec.replicas.0 {
                 let replica = Arc::new(ReplicaState::new(external.clone(), replica));
                 let name =
                     replica.client.name(&plan.info).replace(|c: char| !c.is_alphanumeric(), "-");
                 let log = folder.join(format!("worker-{route}-{name}.log"));
-                self.prepare_replica(replica, service.as_ref(), endpoint, home, log).await?;
+                self.prepare_replica(replica, stack.as_deref_mut(), endpoint, home, log).await?;
             }
-            self.externals.services.extend(service);
+        }
+        for stack in stacks {
+            stack.up(&plan, endpoint, self.recorder.clone(), progress).await?;
         }
         Ok(())
     }
@@ -104,20 +133,21 @@ impl Workload {
     async fn prepare_replica(
         &mut self,
         replica: Arc<ReplicaState>,
-        service: Option<&Service>,
+        stack: Option<&mut TappedStack>,
         endpoint: &Endpoint,
         home: &Home,
         log: PathBuf,
     ) -> Result<()> {
         let (spec, loopback) = (&replica.external.spec, Ipv4Addr::LOCALHOST);
-        let (listens_on, host) =
-            service.map_or((loopback.into(), loopback.to_string()), Service::way_to_host);
+        let (listens_on, host) = (stack.as_ref())
+            .map_or((loopback.into(), loopback.to_string()), |it| it.stack.way_to_host());
+        let names = stack.iter().flat_map(|it| it.stack.broker_names()).chain([host.clone()]);
         let folder = log.parent().unwrap_or(Path::new("."));
-        let trust = spec.tls.as_ref().map(|tls| Trust::new(tls, vec![host.clone()], folder));
+        let trust = spec.tls.as_ref().map(|tls| Trust::new(tls, names.collect(), folder));
         let _trust = trust.transpose()?.flatten();
         let front = Front {
             tls: _trust.as_ref().map(|trust| trust.identity.clone()),
-            takes_any_login: service.is_some(),
+            takes_any_login: stack.is_some(),
         };
         let tapped = Arc::new(tapped::Tapped(replica.clone()));
         let tap = Tap::with_front(endpoint, listens_on, Some(tapped), front)?;
@@ -127,15 +157,23 @@ impl Workload {
         let observer = |name: &str| -> Arc<dyn TurnObserver> {
             Arc::new(steps::Dependency { replica: replica.clone(), name: name.to_owned() })
         };
-        let (_dependencies, leads) =
-            dependencies::start(spec, self.plan.gate.is_some(), listens_on, &host, observer)?;
+        let taps_database =
+            self.plan.gate.is_some() && stack.as_ref().is_none_or(|it| it.database.is_none());
+        let (mut _dependencies, leads) =
+            dependencies::start(spec, taps_database, listens_on, &host, observer)?;
         let launch = Launch {
             command: ["/bin/sh", "-c", SHELL, "sh", command].map(str::to_owned).into(),
             env: environment::of(&replica, endpoint, &host, ports, &leads, _trust.as_ref()),
             folder: spec.folder.clone().unwrap_or(".".into()),
         };
-        let editor = log::editor(replica.clone(), endpoint)?;
-        let program = Program::new(home, launch, service, &log, editor).await?;
+        let editor =
+            log::editor(replica.clone(), endpoint, stack.as_ref().map(|it| it.mask.clone()))?;
+        let service = stack.zip(spec.compose.as_ref()).map(|(stack, own)| {
+            let roots = _trust.as_ref().and_then(Trust::roots);
+            stack.add_replica(&own.service, ports[0], roots, observer, &mut _dependencies)
+        });
+        let program =
+            Program::new(home, launch, service.transpose()?.as_ref(), &log, editor).await?;
         let _stub = AbortOnDropHandle::new(tokio::spawn(stub::serve(listener, replica.clone())));
         self.taps.insert(replica.client, tap);
         self.externals.processes.insert(
@@ -186,6 +224,11 @@ impl Externals {
         index.specimen.as_ref().filter(|(id, _)| *id == message).map(|(_, it)| it.clone())
     }
 
+    /// Where the PostgreSQL of a worker's compose stack is, with its login.
+    pub fn database(&self) -> Option<String> {
+        lock(&self.stacks).iter().find_map(|stack| stack.database.clone())
+    }
+
     /// Begins to gather a route's evidence, where that has to be fetched.
     pub(super) fn collect(&self, route: RouteId) {
         lock(&self.collectors).extend(self.external(route).and_then(Collector::start));
@@ -218,9 +261,10 @@ impl Externals {
     /// Ends whatever still runs, and gives what could not be put right.
     pub async fn close(&self) -> Vec<anyhow::Error> {
         let ended = join_all(self.processes.values().map(|process| process.program.end())).await;
-        join_all(self.services.iter().map(Service::remove_networks)).await;
         let collectors = std::mem::take(&mut *lock(&self.collectors));
         join_all(collectors.into_iter().map(Collector::abandon)).await;
-        ended.into_iter().filter_map(Result::err).collect()
+        let stacks = std::mem::take(&mut *lock(&self.stacks));
+        let removed = join_all(stacks.into_iter().map(TappedStack::remove)).await;
+        ended.into_iter().chain(removed).filter_map(Result::err).collect()
     }
 }

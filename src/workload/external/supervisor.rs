@@ -111,7 +111,12 @@ impl Supervisor {
         let reason = format!("it exited by itself ({status})");
         self.workload.recorder.record(Event::ConnectFailed { client: self.client, reason });
         let may_exit = std::mem::take(&mut replica.state().may_exit);
-        if may_exit || replica.external.spec.restart == Restart::Always {
+        let is_restarted = match replica.external.spec.restart {
+            Restart::Signalled => false,
+            Restart::OnFailure => !status.success(),
+            Restart::Always => true,
+        };
+        if may_exit || is_restarted {
             sleep(RESTART_DELAY).await;
             if self.lifecycle() == Lifecycle::Exited && !replica.state().dismissed {
                 self.launch().await?;

@@ -1,5 +1,6 @@
 //! The user's own worker under the gate.
 
+mod compose;
 mod declared;
 mod defects;
 mod evidence;

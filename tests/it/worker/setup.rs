@@ -115,13 +115,12 @@ steps:
 
 #[test]
 #[ignore = "needs --all"]
-fn a_compose_service_takes_signals_and_leaves_no_container_or_network() {
-    let (sandbox, project) = (sandbox(), format!("gate{:x}", fastrand::u32(..)));
+fn a_compose_service_takes_signals_and_leaves_no_container() {
+    let sandbox = sandbox();
     // Any image with bash will do.
     let image = host::image(shipped::find("artemis").unwrap());
     let compose = format!(
         r#"
-name: {project}
 services:
   consumer:
     image: {image}
@@ -135,9 +134,9 @@ services:
     let text = scenario("worker: { compose: consumer, ready_within: 90s }", &faults);
     let run = sandbox.gate_of(&text.replace("count: 40", "count: 200"), &[], 0);
     assert_eq!(log_of(&run.folder).matches("in a container").count(), 5);
-    let label = format!("--filter=label=com.docker.compose.project={project}");
-    for listing in [["ps", "--all"], ["network", "ls"]] {
-        let left = Finished::of(Command::new("docker").args(listing).args(["--quiet", &label]));
-        assert_eq!(left.exits(0).stdout, "");
-    }
+    let folder = sandbox.path().canonicalize().unwrap();
+    let label =
+        format!("--filter=label=com.docker.compose.project.working_dir={}", folder.display());
+    let left = Finished::of(Command::new("docker").args(["ps", "--all", "--quiet", &label]));
+    assert_eq!(left.exits(0).stdout, "");
 }

@@ -12,15 +12,20 @@ use anyhow::Result;
 use crate::{
     broker::Endpoint,
     host::Editor,
-    scenario::{spec::Evidence, template},
+    scenario::{secret::Mask, spec::Evidence, template},
     workload::external::replica::ReplicaState,
 };
 
 const QUOTED_LINES: usize = 10;
 const QUOTED_BYTES: u64 = 2000;
 
-/// Counts the lines that are evidence, and hides the secrets that the worker may know.
-pub fn editor(replica: Arc<ReplicaState>, broker: &Endpoint) -> Result<Editor> {
+/// Counts the lines that are evidence, and hides the secrets that the worker may know, its
+/// compose stack's included.
+pub fn editor(
+    replica: Arc<ReplicaState>,
+    broker: &Endpoint,
+    stack: Option<Mask>,
+) -> Result<Editor> {
     let external = replica.external.clone();
     let evidence = match &*external.spec.evidence {
         Evidence::Log(pattern) => Some(template::log_pattern(pattern)?),
@@ -41,7 +46,10 @@ pub fn editor(replica: Arc<ReplicaState>, broker: &Endpoint) -> Result<Editor> {
                 }
             }
         }
-        mask.bytes(lines)
+        match &stack {
+            Some(stack) => mask.bytes(&stack.bytes(lines)).into_owned().into(),
+            None => mask.bytes(lines),
+        }
     }))
 }
 
