@@ -79,6 +79,9 @@ if [ "${1:-}" = --all ]; then
   command -v micromamba >/dev/null || fail "--all needs micromamba, to install older RabbitMQs"
   cp examples/amqplib/package.json "$libraries"
   npm install --prefix "$libraries" --silent --no-audit --no-fund
+  command -v javac >/dev/null || fail "--all needs a JDK and Maven, to build the Java examples"
+  cp -R examples/spring "$libraries"
+  mvn --quiet --batch-mode --file "$libraries/spring/pom.xml" package
   # Debian keeps the server's programs off the path.
   for folder in /usr/lib/postgresql/*/bin; do PATH=$PATH:$folder; done
   command -v initdb >/dev/null || fail "--all needs PostgreSQL; install it (Debian: postgresql)"

@@ -117,6 +117,8 @@ impl Rounds<'_> {
         let fault = match (blow.action(), stopped.actor) {
             (Some(action), _) => self.land(self.fault(info, action)).await,
             (None, actor) => {
+                // Some pools give up with any of their processes, and leave the rest to a supervisor.
+                self.route.allow_exit();
                 self.route.fail(self.route.own(stopped.message));
                 let killed = actor.map_or(Ok(false), |actor| self.route.kill_child(actor))?;
                 let fault = self.begin(info);

@@ -11,6 +11,8 @@ mod invariants;
 mod outage;
 mod queues;
 mod repeats;
+mod retries;
+mod services;
 mod setup;
 mod tls;
 mod unreadable;
