@@ -16,6 +16,8 @@ use crate::model::{
 /// Where attempts are unlimited or unknown, this many redelivery delays stop the stall clock.
 /// An endless retry loop must stall in the end.
 const EXCUSED_RETRIES: u32 = 10;
+/// How far back among a message's copies a failure is looked for.
+const MOST_HELD_COPIES: usize = 16;
 
 impl Ledger {
     pub(super) fn delivered(&mut self, delivery: Delivery) -> Applied {
@@ -187,6 +189,8 @@ impl Ledger {
 
     pub(super) fn failed(&mut self, delivery: Delivery) -> Applied {
         let (route, now_us) = (self.route_of(delivery.stamp.message)?, self.now_us);
+        let is_users = self.info.routes[route].concurrency.is_none();
+        let delivery = if is_users { self.in_work(delivery)? } else { delivery };
         let consumer = self.registry.consumer(delivery.consumer)?;
         consumer.failed_us = Some(now_us);
         // Where a timer gives messages back, a worker may leave that to it.
@@ -197,6 +201,23 @@ impl Ledger {
         self.lives.copy(delivery.stamp)?.put(CopyState::FAILED, true);
         self.license_retry(delivery);
         self.work_ended(delivery)
+    }
+
+    /// A call names its message and not its copy, so where a worker holds several and the latest
+    /// is done with, it is about another.
+    fn in_work(&mut self, latest: Delivery) -> Result<Delivery, Inconsistent> {
+        let message = latest.stamp.message;
+        let copies = self.lives.life(message)?.copies;
+        let others = (0..copies).rev().take(MOST_HELD_COPIES).map(|copy| Stamp { message, copy });
+        for stamp in [latest.stamp].into_iter().chain(others) {
+            let copy = self.lives.copy(stamp)?;
+            let is_held =
+                copy.custody == Custody::Held && self.registry.live.contains(&copy.holder);
+            if is_held && !copy.is(CopyState::FAILED) {
+                return Ok(Delivery { stamp, consumer: copy.holder });
+            }
+        }
+        Ok(latest)
     }
 
     fn allow_for_retry(&mut self, message: MessageId, route: RouteId, delay_us: u64) -> Applied {

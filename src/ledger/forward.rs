@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{
     Applied, Inconsistent, Ledger, Life,
@@ -25,8 +25,8 @@ pub(super) struct Forwards {
     pub awaited: BTreeSet<usize>,
     /// One for each forward of the message that may have been sent again.
     doubts: FxHashMap<MessageId, Vec<Excuse>>,
-    /// The attempts whose one retry has arrived.
-    retried: FxHashSet<(MessageId, u32)>,
+    /// How many retries have arrived that followed each attempt.
+    retried: FxHashMap<(MessageId, u32), usize>,
     /// How many children of each parent have arrived.
     broods: FxHashMap<MessageId, u32>,
 }
@@ -42,6 +42,8 @@ pub(super) struct ForwardRecord {
     /// The message's deliveries and tries so far.
     pub deliveries: u32,
     attempt: u32,
+    /// How many retries were called for then: one for each copy that had failed.
+    due: usize,
     /// When it was last delivered from a queue that is no route's.
     passed_us: Option<u64>,
     pub arrivals: Vec<Stamp>,
@@ -161,6 +163,7 @@ impl Ledger {
             during: self.fault_since(client, self.now_us),
             deliveries: self.lives.life(message)?.deliveries,
             attempt: self.tries(message),
+            due: self.failures(message).max(1),
             passed_us: None,
             arrivals: Vec::new(),
             is_resolved: false,
@@ -215,7 +218,7 @@ impl Ledger {
         let excuse = before_us.map_or(Some(mark.excuse), |since_us| {
             // An ack that a fault overtook was sent after the delivery too.
             self.fault_since(client, since_us)
-                .or(self.has_failed(message).then_some(Excuse::Failure))
+                .or((self.failures(message) > 0).then_some(Excuse::Failure))
         });
         excuse.into_iter().for_each(|excuse| self.license_detour(message, excuse));
         Ok(())
@@ -234,13 +237,18 @@ impl Ledger {
         record.arrivals.push(stamp);
         let (Forward { message, link, effect, is_work, terms, .. }, mark) =
             (record.sent.clone(), record.mark);
-        let (attempt, during, is_retry) = (record.attempt, record.during, stamp.message == message);
+        let ForwardRecord { attempt, due, during, .. } = *record;
+        let is_retry = stamp.message == message;
         if !is_retry && self.lineage.parent(stamp.message) != Some(message) {
             return Err(Inconsistent("a message"));
         }
         let sending = Sending { stamp, link };
         let earned = match is_retry {
-            true => mark.filter(|_| self.phase.forwards.retried.insert((message, attempt))),
+            true => mark.filter(|_| {
+                let retried = self.phase.forwards.retried.entry((message, attempt)).or_default();
+                *retried += 1;
+                *retried <= due
+            }),
             false => (stamp.copy > 0).then(|| self.why_republished(sending, route)).flatten(),
         };
         if stamp.copy > 0 {

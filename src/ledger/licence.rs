@@ -183,14 +183,14 @@ impl Ledger {
         self.lives.get(message).map_or(0, |life| life.deliveries).saturating_add(retries)
     }
 
-    /// Whether an attempt at it has failed, and no retry has made up for that.
-    pub(super) fn has_failed(&self, message: MessageId) -> bool {
-        self.phase.licences.get(&message).is_some_and(|it| !it.failed.is_empty())
+    /// How many of its copies have failed, with no retry that made up for it.
+    pub(super) fn failures(&self, message: MessageId) -> usize {
+        self.phase.licences.get(&message).map_or(0, |it| it.failed.len())
     }
 
     /// Why a worker would be passing this message on unfinished, over this connection.
     pub(super) fn why_given_up(&mut self, message: MessageId, link: LinkId) -> Option<Mark> {
-        if self.has_failed(message) {
+        if self.failures(message) > 0 {
             return Some(Mark::of(Excuse::Failure));
         }
         let stamp = self.latest_delivery(message)?.stamp;

@@ -65,14 +65,18 @@ impl Ledger {
         }
     }
 
-    /// The replicas that have fewer than before the fault, each with a queue that it lacks. Only
-    /// the number decides, since a temporary queue comes back under a new name.
+    /// The replicas that lack one which they had before the fault, each with its queue. One to a
+    /// queue that is new makes up for it, since a temporary queue comes back under another name.
     pub fn forgotten_subscriptions(&self) -> BTreeMap<Client, String> {
         let lacking = self.phase.side.wanted.iter().filter_map(|(&client, wanted)| {
-            let own = self.side_subscriptions().filter(|(it, ..)| *it == client);
-            let has = Vec::from_iter(own.map(|(_, queue, _)| queue));
-            let missing = wanted.iter().find(|queue| !has.contains(queue)).or(wanted.first())?;
-            (has.len() < wanted.len()).then(|| (client, missing.clone()))
+            let (mut missing, mut renamed) = (Vec::from_iter(wanted), 0);
+            for (_, queue, _) in self.side_subscriptions().filter(|(it, ..)| *it == client) {
+                match missing.iter().position(|it| *it == queue) {
+                    Some(place) => _ = missing.remove(place),
+                    None => renamed += usize::from(!wanted.contains(queue)),
+                }
+            }
+            (missing.len() > renamed).then(|| (client, missing[0].clone()))
         });
         lacking.collect()
     }

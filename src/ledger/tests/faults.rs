@@ -176,3 +176,18 @@ fn a_duplicating_fault_excuses_only_the_copies_published_while_it_lasts() {
     assert_eq!(told("fault duplicates sink timed; undo; send w1'"), (false, Some(1)));
     assert_eq!(told("fault duplicates sink timed; retry w1'; undo"), (false, Some(1)));
 }
+
+#[test]
+fn a_subscription_is_restored_by_its_name_or_by_a_new_one() {
+    let side = |link, number, queue| {
+        format!(r#"{{"side_subscription":{{"link":{link},"number":{number},"queue":"{queue}"}}}}"#)
+    };
+    for (again, absent) in [(["a", "b"], 0), (["a", "temporary"], 0), (["a", "a"], 1)] {
+        let [before, after] = [(1, ["a", "b"]), (2, again)].map(|(link, [one, other])| {
+            format!("{}; {}", side(link, 1, one), side(link, 2, other))
+        });
+        let script =
+            format!("start; {before}; fault severs sink; break sink; undo; join sink; {after}");
+        assert_eq!(run(sink(1), &script).metrics().absent_workers, Some(absent), "{again:?}");
+    }
+}

@@ -149,3 +149,14 @@ fn a_dead_letter_owes_the_next_service_nothing() {
         run(chain(1), &format!("{FAILS}; forward w1 failed; ack w1; drain; astray w1 failed"));
     assert_eq!((ends(&story), story.metrics().unpublished), ([0, 1, 0, 0], Some(0)));
 }
+
+#[test]
+fn two_copies_that_fail_at_once_each_have_their_retry() {
+    let users = || sink(1).with(|info| info.routes[0].concurrency = None);
+    let fail = "start; publish w1; unknown w1; send w1'; deliver w1 w1'; fail w1' w1'";
+    let hop = "forward w1 wait; arrive w1 sink";
+    for retries in ["retry w1'' w1'''", &format!("{hop}; {hop}")] {
+        let story = run(users(), &format!("{fail}; {retries}; ack w1 w1'; work w1'' w1'''"));
+        assert_eq!(repeats(&story), [3, 0, 1, 0], "{retries}");
+    }
+}

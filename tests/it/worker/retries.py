@@ -84,7 +84,9 @@ def retry_topic():
 
     import pulsar
 
-    client, group = pulsar.Client(os.environ["BROKER_URL"]), os.environ["INPUT_GROUP"]
+    login = pulsar.AuthenticationBasic(os.environ["BROKER_USER"], os.environ["BROKER_PASSWORD"])
+    client = pulsar.Client(f"pulsar://127.0.0.1:{os.environ['BROKER_PORT']}", login)
+    group = os.environ["INPUT_GROUP"]
     topic = f"{INPUT}-{group}-RETRY"
     later = client.create_producer(topic)
     consumer = client.subscribe([INPUT, topic], group, consumer_type=pulsar.ConsumerType.Shared)
