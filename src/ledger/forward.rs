@@ -156,14 +156,16 @@ impl Ledger {
         } else {
             destination.sample.get_or_insert(message);
         }
+        let attempt = self.tries(message);
+        let retried = self.phase.forwards.retried.get(&(message, attempt)).copied().unwrap_or(0);
         let record = ForwardRecord {
             sent: sent.clone(),
             at_us: self.now_us,
             mark,
             during: self.fault_since(client, self.now_us),
             deliveries: self.lives.life(message)?.deliveries,
-            attempt: self.tries(message),
-            due: self.failures(message).max(1),
+            attempt,
+            due: (retried + self.failures(message)).max(1),
             passed_us: None,
             arrivals: Vec::new(),
             is_resolved: false,
