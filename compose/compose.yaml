@@ -110,6 +110,19 @@ services:
           exec 3<>/dev/tcp/127.0.0.1/8080 && printf 'GET /status.html HTTP/1.0\r\n\r\n' >&3 &&
           read -r -t 5 _ status _ <&3 && [ "$$status" = 200 ]
 
+  redis:
+    <<: *broker
+    image: ${ACKCHECK_REDIS_IMAGE:-redis:8.8.0}
+    user: redis
+    ports:
+      - 127.0.0.1:${ACKCHECK_REDIS_PORT:-6379}:6379
+    volumes:
+      - ../broker-config/redis:/etc/ackcheck:ro,z
+      - redis:/data
+    healthcheck:
+      <<: *health
+      test: [CMD-SHELL, REDISCLI_AUTH=ackcheck-local redis-cli ping | grep -qx PONG]
+
   rabbitmq-1:
     <<: *rabbitmq-node
     environment: { <<: *rabbitmq-peers, BROKER_NODE: peer-1 }
@@ -155,6 +168,7 @@ volumes:
   rabbitmq:
   activemq:
   pulsar:
+  redis:
   rabbitmq-1:
   rabbitmq-2:
   rabbitmq-3:

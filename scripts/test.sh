@@ -77,7 +77,9 @@ if [ "${1:-}" = --all ]; then
   set -- "$@" --include-ignored
   command -v npm >/dev/null || fail "--all needs Node.js and npm"
   command -v micromamba >/dev/null || fail "--all needs micromamba, to install older RabbitMQs"
-  cp examples/amqplib/package.json "$libraries"
+  # One folder has the dependencies of every example.
+  node -p 'JSON.stringify({ dependencies: Object.assign({}, ...process.argv.slice(1).map(
+    (file) => require(file).dependencies)) })' "$root"/examples/*/package.json >"$libraries/package.json"
   npm install --prefix "$libraries" --silent --no-audit --no-fund
   command -v javac >/dev/null || fail "--all needs a JDK and Maven, to build the Java examples"
   cp -R examples/spring "$libraries"

@@ -29,6 +29,10 @@ pub trait Decoder: Send {
     /// Told of each frame that is passed on, in the order of passing. Others were dropped.
     fn passed(&mut self, _from: Side, _frame: &Frame) {}
 
+    /// Told that the latest frame was dropped. Where replies pair with requests by order alone,
+    /// [`Self::next`] then yields one that keeps its place and does nothing.
+    fn dropped(&mut self, _frame: &Frame) {}
+
     /// From now on frames may be dropped or reordered, so none may speak for several.
     fn itemise(&mut self) {}
 
@@ -126,7 +130,8 @@ pub enum Transaction {
     OfClient(u64, u64),
 }
 
-/// What a frame means. Numbers are the decoder's own, and unique within the connection.
+/// What a frame means. Numbers are the decoder's own, and unique within the connection. Under
+/// [`Lease::Claim`] a subscription's or a delivery's is the same on every connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fact {
     /// How often the client expects to hear from the broker. `None` if heart-beats are off.
@@ -162,6 +167,35 @@ pub enum Fact {
     Receipt {
         delivery: u64,
         refusal: Option<String>,
+    },
+    /// The client asked for the deliveries that have gone unsettled for this long. With `None`
+    /// it listed them all, and may pick by a time that it keeps to itself.
+    ClaimTried {
+        queue: String,
+        min_idle_ms: Option<u64>,
+    },
+    /// The subscription holds this delivery from now on, and was not sent its message.
+    Claimed {
+        subscription: u64,
+        delivery: u64,
+    },
+    /// The client read one message by its id, which changes nothing on the broker.
+    Fetched {
+        queue: String,
+        delivery: u64,
+        message: Message,
+    },
+    /// The client ran a script on the broker, which may publish or settle unseen.
+    Script {
+        arguments: Bytes,
+    },
+    /// The request may turn out to be an ack. A [`Fact::AckOutcome`] is due.
+    MayAck {
+        delivery: u64,
+    },
+    AckOutcome {
+        delivery: u64,
+        applied: bool,
     },
     /// A later connection may try to ack this delivery, by a name that others can share.
     Named {

@@ -103,11 +103,13 @@ pub struct ConnectOptions {
     pub via: Option<SocketAddr>,
     /// A fault may drop or reorder single frames, so no answer may speak for several.
     pub itemised: bool,
+    /// Where only a claim frees a delivery, claim those of consumers that have gone.
+    pub reclaims: bool,
 }
 
 impl ConnectOptions {
     pub fn direct(name: impl Into<String>, heartbeat: Duration) -> Self {
-        Self { name: name.into(), heartbeat, via: None, itemised: false }
+        Self { name: name.into(), heartbeat, via: None, itemised: false, reclaims: true }
     }
 }
 

@@ -79,7 +79,8 @@ impl Endpoint {
         let login = match (&self.user, password) {
             (Some(user), Some(password)) => format!("{}:{}@", encoded(user), encoded(password)),
             (Some(user), None) => format!("{}@", encoded(user)),
-            (None, _) => String::new(),
+            (None, Some(password)) => format!(":{}@", encoded(password)),
+            (None, None) => String::new(),
         };
         let host =
             if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };

@@ -19,6 +19,7 @@ pub mod marker;
 mod protocol;
 pub mod pulsar;
 mod pump;
+pub mod redis;
 pub mod shipped;
 pub mod stomp;
 pub mod tls;
@@ -45,4 +46,5 @@ protocol::register! {
     stomp: artemis, activemq, rabbitmq_stomp;
     amqp: rabbitmq;
     pulsar: pulsar;
+    redis: redis;
 }

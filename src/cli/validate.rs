@@ -52,7 +52,12 @@ fn validate(file: &str, args: &ScenarioArgs) -> Result<String, String> {
     {
         let name =
             args.broker.as_deref().or(plan.broker.name.as_deref()).unwrap_or(shipped::ALL[0].name);
-        let choice = Choice::Shipped { name: name.to_owned(), runtime: None, config: None };
+        let choice = Choice::Shipped {
+            name: name.to_owned(),
+            runtime: None,
+            config: None,
+            settings: Vec::new(),
+        };
         if let Some(offer) = choice.offer().map_err(|why| format!("{file}: {why}"))? {
             plan.fits(name, offer).map_err(|problem| source.explain(&problem))?;
         }

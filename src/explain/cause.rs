@@ -59,6 +59,8 @@ kinds! {
         "Make the worker reconnect, or have it restarted. Its log may say why it stayed away.";
     DeadLinkUnnoticed: Defect, [Abandoned, Absence, Stall],
         "Turn heart-beats on, reconnect when they stop, and wait for no reply without a timeout.";
+    NeverClaimed: Defect, [Abandoned, Stall],
+        "Have every worker claim idle entries every few seconds, as XAUTOCLAIM does. Reading its own pending entries is not enough once its name changes.";
     WindowStarved: Defect, [Abandoned, LostAcks, Stall, Slowness],
         "Find where the acks go missing. A larger window only postpones the stall.";
     AcksWithheld: Defect, [Abandoned, Stall],
@@ -115,6 +117,8 @@ kinds! {
         "Publish persistent messages, to durable queues, on a broker whose persistence is on.";
     PublishedBeforeSubscription: Defect, [Lost, Stall],
         "Create the queue or subscription before anything is published.";
+    Evicted: Defect, [Lost, Stall],
+        "Remove messages only once they are acked, and have a full queue refuse publishes instead.";
     Vanished: Defect, [Lost, Stall],
         "Look for an expiry, a length limit, a missing binding or another consumer of the queue.";
     CopyVanished: Defect, [Lost, Unpublished, Stall],
@@ -126,6 +130,8 @@ kinds! {
 
     WorkedTwice: Defect, [Repeats],
         "Look for a handler that is registered twice, or work that is replayed after a reconnect.";
+    ClaimedTooSoon: Defect, [Repeats, LostAcks],
+        "Claim only what has been idle for longer than the slowest batch takes, or renew the claim while work goes on.";
     NotIdempotent: Defect, [Repeats],
         "Record each message's id in the same transaction as its work and skip ids that are known, or send an Idempotency-Key.";
     PoisonMessage: Defect, [Repeats, Abandoned, Stall],

@@ -28,13 +28,16 @@ pub struct Request {
     pub exclusive: bool,
     /// The user's own broker configuration, in place of the committed one: see [`Config::load`].
     pub config: Option<PathBuf>,
+    /// Lines to add to that: see [`Config::with`].
+    pub settings: Vec<String>,
 }
 
 /// Returns once the broker answers. If this is dropped midway, [`recover`](super::recover) stops
 /// what it had started.
 pub async fn acquire(home: &Home, request: Request, progress: Progress<'_>) -> Result<Lease> {
     let broker = shipped::find(&request.broker).map_err(|why| anyhow!(why))?;
-    let config = Config::load(broker, request.config.as_deref())?;
+    let config =
+        Config::load(broker, request.config.as_deref())?.with(broker, &request.settings)?;
     let start = async |deployment| {
         acquire_on(home, broker, &config, deployment, request.exclusive, progress).await
     };

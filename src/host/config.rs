@@ -42,6 +42,17 @@ impl Config {
         Ok(Self { folder: broker.folder, files, policy })
     }
 
+    /// Adds lines at the end of the broker's main file, where a setting replaces an earlier one.
+    pub fn with(mut self, broker: &Shipped, settings: &[String]) -> Result<Self> {
+        let Some(name) = broker.replaceable.first().filter(|_| !settings.is_empty()) else {
+            return Ok(self);
+        };
+        let lines = format!("\n{}\n", settings.join("\n"));
+        self.files.entry((*name).to_owned()).or_default().extend(lines.as_bytes());
+        let unusable = || format!("the broker's `settings` cannot be added to {name}");
+        Ok(Self { policy: (broker.policy)(&self.files).with_context(unusable)?, ..self })
+    }
+
     /// Changes whenever a running broker would have to be restarted.
     pub(super) fn fingerprint(&self) -> String {
         let mut all = compose_file().as_bytes().to_vec();

@@ -50,6 +50,8 @@ pub struct Consumer {
     pub(super) release: Option<(u64, Excuse)>,
     /// When an injected failure last hit it, until it has acked something that came later.
     pub(super) failed_us: Option<u64>,
+    /// The same for good, since what it held then can be claimed at any later time.
+    pub(super) last_failure_us: Option<u64>,
 }
 
 impl Consumer {
@@ -129,6 +131,7 @@ impl Ledger {
             process: self.registry.link(link)?.process,
             release: None,
             failed_us: None,
+            last_failure_us: None,
         };
         self.phase.longest_lease_us = self.phase.longest_lease_us.max(consumer.lease_us());
         self.registry.live.insert(self.registry.consumers.len() as ConsumerId);
@@ -191,16 +194,6 @@ impl Ledger {
     pub(super) fn assigned(&mut self, id: ConsumerId) -> Applied {
         self.registry.consumer(id)?;
         (self.phase.in_doubt, self.phase.last_arrival_us) = (true, self.now_us);
-        Ok(())
-    }
-
-    /// While someone is trying, the wait until a dead consumer's deliveries can be claimed is no stall.
-    pub(super) fn claim_tried(&mut self, id: ConsumerId, min_idle_ms: u64) -> Applied {
-        let route = self.registry.consumer(id)?.route;
-        if let Some(since_us) = self.phase.signs[route].orphaned_us {
-            let due_us = since_us.saturating_add(min_idle_ms.saturating_mul(1000));
-            self.phase.stall.excuse(self.now_us, due_us.saturating_sub(self.now_us));
-        }
         Ok(())
     }
 

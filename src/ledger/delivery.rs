@@ -8,7 +8,7 @@ use super::{
 };
 use crate::model::{
     envelope::Stamp,
-    event::{ConsumerId, Delivery, EffectId, LinkId, ProcessId, Release},
+    event::{ConsumerId, Delivery, EffectId, Lease, LinkId, ProcessId, Release},
     identity::{MessageId, RouteId},
     metric::Metric,
 };
@@ -23,6 +23,9 @@ impl Ledger {
     pub(super) fn delivered(&mut self, delivery: Delivery) -> Applied {
         let Delivery { stamp, consumer } = delivery;
         let route = self.route_of(stamp.message)?;
+        if self.claim(delivery, route)? {
+            return Ok(());
+        }
         let (now_us, now_ms) = (self.now_us, self.now_ms());
         self.registry.consumer(consumer)?.receive(now_us);
         let life = self.lives.life(stamp.message)?;
@@ -192,7 +195,7 @@ impl Ledger {
         let is_users = self.info.routes[route].concurrency.is_none();
         let delivery = if is_users { self.in_work(delivery)? } else { delivery };
         let consumer = self.registry.consumer(delivery.consumer)?;
-        consumer.failed_us = Some(now_us);
+        (consumer.failed_us, consumer.last_failure_us) = (Some(now_us), Some(now_us));
         // Where a timer gives messages back, a worker may leave that to it.
         let lease_us = consumer.lease_us().unwrap_or(0);
         self.allow_for_retry(delivery.stamp.message, route, lease_us)?;
@@ -311,9 +314,12 @@ impl Ledger {
     }
 
     pub(super) fn extended(&mut self, Delivery { stamp, consumer }: Delivery) -> Applied {
+        // A claim is often renewed over another connection than the one that a fault has broken,
+        // so that does not show the handler to be unharmed.
+        let is_timed = self.registry.consumer(consumer)?.lease != Lease::Claim;
         let now_ms = self.now_ms();
         let copy = self.lives.copy(stamp)?;
-        if (copy.holder, copy.custody) == (consumer, Custody::Held) {
+        if is_timed && (copy.holder, copy.custody) == (consumer, Custody::Held) {
             copy.touched_ms = now_ms;
         }
         Ok(())

@@ -138,7 +138,13 @@ impl Ledger {
             (&self.registry.consumers[copy.holder as usize], copy.touched_us());
         let at_its_end = holder.release.filter(|&(at_us, _)| since_us <= at_us);
         at_its_end.map(|(_, excuse)| excuse).or_else(|| match holder.ended_us {
-            _ if !holder.lease.is_connection() => self.fault_since(holder.client, since_us),
+            _ if !holder.lease.is_connection() => {
+                // An error in one message of a batch can leave the rest unsettled.
+                let is_bystander =
+                    holder.last_failure_us >= Some(since_us) && !copy.is(CopyState::FAILED);
+                self.fault_since(holder.client, since_us)
+                    .or(is_bystander.then_some(Excuse::Failure))
+            }
             Some(_) => None,
             None if taker == copy.holder => self.failover(holder.client, since_us, u64::MAX),
             // The broker can give a connection up before its client hears of it.

@@ -3,6 +3,7 @@
 //! It uses no I/O, clock or runtime, so a saved history gives the numbers of the live run.
 
 mod buffer;
+mod claim;
 mod consumer;
 mod delivery;
 mod doubt;

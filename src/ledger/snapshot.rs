@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Applied, Consumer, Ledger, LinkRecord, Stray,
+    claim::ClaimSigns,
     life::{CopyState, Custody},
 };
 use crate::model::{
@@ -69,6 +70,7 @@ pub struct Signs {
     pub strays: BTreeMap<MessageId, Stray>,
     /// When a consumer last ended and kept its deliveries.
     pub orphaned_us: Option<u64>,
+    pub claims: ClaimSigns,
     pub breaker_openings: u64,
     /// The length of the pauses that have ended.
     pub paused_us: u64,
@@ -147,6 +149,8 @@ impl Ledger {
         let (phase, registry) = (&self.phase, &self.registry);
         let (backlogs, pending) = self.pending();
         let live = registry.live.iter().map(|&id| (id, registry.consumers[id as usize].clone()));
+        let mut signs = phase.signs.clone();
+        self.find_stranded(&mut signs);
         DrainSnapshot {
             opened_us: phase.opened_us,
             at_us: self.now_us,
@@ -158,7 +162,7 @@ impl Ledger {
             forgotten: self.forgotten_subscriptions(),
             last_errors: registry.last_errors.clone(),
             open_breakers: registry.open_breakers.clone(),
-            signs: phase.signs.clone(),
+            signs,
             backlogs,
             pending,
             longest_confirm_us: phase.longest_confirm_us,
@@ -190,7 +194,10 @@ impl Ledger {
         let touched_us = copy.touched_us();
         let due_us = touched_us.saturating_add(self.route_delay_ms(route).saturating_mul(1000));
         let is_released = copy.custody == Custody::Released;
-        let held = copy.has_arrived() && !is_released && self.registry.live.contains(&copy.holder);
+        let held = copy.has_arrived()
+            && !is_released
+            && self.registry.live.contains(&copy.holder)
+            && !self.is_stranded(copy);
         PendingCopy {
             since_us: if copy.has_arrived() { touched_us } else { life.sent_us() },
             message: stamp.message,

@@ -98,7 +98,9 @@ impl<S: EventSink> Observer<S> {
             Ok(forward) => {
                 self.note_trail(forward, Trail::Passed(queue));
                 match number {
-                    Some(number) => drop(self.connection(link).aside.insert(number, forward)),
+                    Some(number) => {
+                        self.connection(self.keeper(link)).aside.insert(number, forward);
+                    }
                     None => self.note_trail(forward, Trail::Taken),
                 }
             }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use super::{Observer, Visibility, publish::key};
 use crate::{
-    broker::decoder::Fact,
+    broker::decoder::{Fact, Message},
     ledger::EventSink,
     model::{event::LinkId, identity::MessageId},
 };
@@ -111,17 +111,16 @@ impl<S: EventSink> Observer<S> {
         let mut acks = Vec::new();
         for fact in facts {
             match *fact {
-                Fact::Published { ref message, .. }
+                Fact::Published { message: Message { ref body, .. }, .. }
+                | Fact::Script { arguments: ref body }
                     if self.route.visibility == Visibility::Publishes =>
                 {
-                    let worked = self
-                        .route
-                        .work_shown_by(&self.route.named_in(&message.body), &message.body);
+                    let worked = self.route.work_shown_by(&self.route.named_in(body), body);
                     if let Some(guard) = self.holds_work(&worked, is_dying) {
                         return Some(guard);
                     }
                 }
-                Fact::Settled { delivery, transaction: None, .. } => {
+                Fact::Settled { delivery, transaction: None, .. } | Fact::MayAck { delivery } => {
                     acks.push(self.message_of(link, delivery))
                 }
                 Fact::AckedByName(_) => acks.push(None),
@@ -170,6 +169,14 @@ impl<S: EventSink> Observer<S> {
     }
 
     pub(super) fn message_of(&self, link: LinkId, number: u64) -> Option<MessageId> {
-        Some(self.connections.get(&link)?.unsettled.get(&number)?.delivery.stamp.message)
+        Some(
+            self.connections
+                .get(&self.keeper(link))?
+                .unsettled
+                .get(&number)?
+                .delivery
+                .stamp
+                .message,
+        )
     }
 }

@@ -1,8 +1,8 @@
 //! What a route's workers have been given and have shown, by message.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::broker::decoder::Message;
+use crate::broker::{Tag, decoder::Message};
 use crate::model::{
     event::{Delivery, EffectId, ProcessId},
     identity::MessageId,
@@ -17,6 +17,14 @@ pub struct EvidenceIndex {
     /// Results that passed the tap and have not been found on their queue, by label.
     pub outputs: FxHashMap<u64, Output>,
     last_label: u64,
+    /// Unsettled deliveries that any consumer can claim or ack, by their numbers.
+    pub(super) claimable: FxHashMap<u64, Delivery>,
+    /// The longest idle time that a claim has asked for in this run.
+    pub(super) min_idle_ms: Option<u64>,
+    /// In this run a worker has run a script on the broker, which can publish and ack unseen.
+    pub has_seen_script: bool,
+    /// The results that such scripts have published, which have no label.
+    pub scripted_results: FxHashSet<Tag>,
     /// In this run, some ack has come before its work.
     pub(super) acks_first: bool,
 }
@@ -93,6 +101,8 @@ impl EvidenceIndex {
 
     /// Says whether the phase delivered anything.
     pub fn end_phase(&mut self) -> bool {
+        self.claimable.clear();
+        self.scripted_results.clear();
         !std::mem::take(&mut self.latest).is_empty()
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! It uses no I/O, clock or runtime: a decoder's facts go in, and events come out.
 
+mod claim;
 mod dead_letter;
 mod effect;
 mod forward;
@@ -52,6 +53,7 @@ pub struct Observer<S> {
     transactions: BTreeMap<(Option<LinkId>, Transaction), Pending>,
     /// Deliveries that ended unsettled with their consumer, by the name that an ack would use.
     orphans: FxHashMap<Name, Vec<(LinkId, Delivery)>>,
+    claims: claim::Claims,
     pub hold: Hold,
 }
 
@@ -112,13 +114,24 @@ pub enum Notice {
 
 impl<S: EventSink> Observer<S> {
     pub fn new(route: Arc<ObservedRoute>, client: Client, sink: Arc<S>) -> Self {
-        let (connections, transactions, orphans, hold) = Default::default();
-        Self { route, client, sink, process: None, connections, transactions, orphans, hold }
+        let (connections, transactions, orphans, claims, hold) = Default::default();
+        Self {
+            route,
+            client,
+            sink,
+            process: None,
+            connections,
+            transactions,
+            orphans,
+            claims,
+            hold,
+        }
     }
 
     /// A new process takes over. No one is left to commit what the last one had begun.
     pub fn started(&mut self) {
         self.abandon_transactions(None);
+        self.forget_claims();
         self.process = Some(self.sink.started(self.client));
     }
 
@@ -141,6 +154,7 @@ impl<S: EventSink> Observer<S> {
     pub fn see(&mut self, link: LinkId, fact: &Fact) -> Option<Notice> {
         match *fact {
             Fact::Lease(lease) => self.connection(link).lease = Some(lease),
+            Fact::Subscribed { subscription, .. } if self.resumes(link, subscription) => {}
             Fact::Subscribed { subscription, ref queue, window } => {
                 // Closing the last consumer is some clients' only goodbye.
                 self.connection(link).parting.take_if(|it| matches!(it, Parting::Goodbye));
@@ -153,6 +167,7 @@ impl<S: EventSink> Observer<S> {
                 let lease = self.connection(link).lease.unwrap_or(self.route.lease);
                 let consumer = self.sink.subscribed(link, self.route.id, window, lease);
                 self.connection(link).consumers.insert(subscription, consumer);
+                self.note_consumer(link, subscription, consumer);
             }
             Fact::Cancelled { subscription: number } | Fact::Released { subscription: number }
                 if self.connection(link).side.remove(&number).is_some() =>
@@ -199,6 +214,12 @@ impl<S: EventSink> Observer<S> {
                 let acked = self.connection(link).acked.remove(&delivery)?;
                 self.receipted(acked, refusal.as_deref());
             }
+            Fact::ClaimTried { .. }
+            | Fact::Claimed { .. }
+            | Fact::Fetched { .. }
+            | Fact::Script { .. }
+            | Fact::MayAck { .. }
+            | Fact::AckOutcome { .. } => return self.see_claim(link, fact),
             Fact::AckedByName(name) => return self.acked_by_name(name),
             Fact::AckedInVain(name) => self.acked_in_vain(link, name),
             Fact::Terms(terms) => self.connection(link).terms = terms,
@@ -277,11 +298,15 @@ impl<S: EventSink> Observer<S> {
             self.acked(delivery);
             return Some(Notice::AutoAcked);
         };
-        self.connection(link).unsettled.insert(number, Held::new(delivery));
+        if self.route.lease == Lease::Claim {
+            self.route.index().claimable.insert(number, delivery);
+        }
+        self.connection(self.keeper(link)).unsettled.insert(number, Held::new(delivery));
         None
     }
 
     pub fn disconnected(&mut self, link: LinkId, ending: Ending) {
+        self.hand_over(link);
         self.orphan(link, |_| true);
         let Some(connection) = self.connections.remove(&link) else { return };
         let end = match (connection.parting, ending) {
@@ -306,5 +331,6 @@ impl<S: EventSink> Observer<S> {
     pub fn end_phase(&mut self) {
         self.abandon_transactions(None);
         self.orphans.clear();
+        self.forget_claims();
     }
 }

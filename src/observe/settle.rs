@@ -33,6 +33,8 @@ impl<S: EventSink> Observer<S> {
         number: u64,
         how: Settlement,
     ) -> Option<Delivery> {
+        self.adopt(number);
+        let link = self.keeper(link);
         if let Some(forward) = self.connections.get_mut(&link)?.aside.remove(&number)
             && how == Settlement::Ack
         {

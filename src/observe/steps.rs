@@ -48,6 +48,10 @@ impl<S: EventSink> Observer<S> {
                     };
                     step.get_or_insert((StepKind::Settle, label.to_owned(), Failure::Impossible));
                 }
+                Fact::MayAck { delivery } => {
+                    named.extend(self.message_of(link, delivery));
+                    step.get_or_insert((StepKind::Settle, "ack".to_owned(), Failure::Impossible));
+                }
                 Fact::Commit { .. } => {
                     awaited.push(None);
                     step = Some((StepKind::Commit, String::new(), Failure::Impossible));

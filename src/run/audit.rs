@@ -117,6 +117,12 @@ async fn read_everything(
             "a missing message may be among the dead letters, where this run's cannot be picked out"
         );
     }
+    if is_unexplained && workload.externals.ran_scripts() {
+        bail!(
+            "a missing message may have been acked inside a script, where the tap cannot see; give \
+             the script the stream as a key and the entry's id as an argument, outside any MULTI"
+        );
+    }
     if was_returned && may_be_delayed && is_unexplained {
         bail!(
             "a missing message may be waiting out a redelivery delay, which the broker does not show"

@@ -28,6 +28,7 @@ pub enum Choice {
         name: String,
         runtime: Option<Runtime>,
         config: Option<PathBuf>,
+        settings: Vec<String>,
     },
     Compose {
         file: PathBuf,
@@ -76,8 +77,8 @@ impl BrokerHandle {
         progress: Progress<'_>,
     ) -> Result<Self> {
         let (lease, endpoint, nodes) = match choice.clone() {
-            Choice::Shipped { name, runtime, config } => {
-                let request = Request { broker: name, runtime, exclusive, config };
+            Choice::Shipped { name, runtime, config, settings } => {
+                let request = Request { broker: name, runtime, exclusive, config, settings };
                 leased(host::acquire(home, request, progress).await?)
             }
             Choice::Compose { file, service, endpoint } => leased(

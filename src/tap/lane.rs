@@ -53,15 +53,15 @@ impl Lane {
         self.waiting.is_none() && self.held_bytes == 0 && self.outbox.is_empty()
     }
 
-    /// Drops the frame, holds it back, or sends it on its way.
-    pub fn admit(&mut self, frame: Frame, rules: &Rules, now: Instant) {
+    /// Holds the frame back, or sends it on its way. Gives it back if it is to be dropped.
+    pub fn admit(&mut self, frame: Frame, rules: &Rules, now: Instant) -> Option<Frame> {
         let in_line = match frame.role {
             Role::Aside => false,
             Role::Control => !self.picked.is_empty(),
             Role::Data(_) => self.picked_controls > 0,
         };
         let due = match rules.decide(frame.role) {
-            Some(FrameAction::Drop) => return,
+            Some(FrameAction::Drop) => return Some(frame),
             Some(FrameAction::Delay(by)) => Some(now + by),
             None => in_line.then_some(now),
         };
@@ -73,6 +73,7 @@ impl Lane {
             }
             None => self.travelling.push_back((now, frame)),
         }
+        None
     }
 
     /// Moves what is due towards the outbox, and says when there will be more to do.

@@ -154,7 +154,9 @@ impl Pump {
                 self.prompts[Side::Broker as usize].notify_one();
                 continue;
             }
-            lane.admit(frame, &rules, now);
+            if let Some(dropped) = lane.admit(frame, &rules, now) {
+                readers.decoder.dropped(&dropped);
+            }
             if readers.watch.is_some() {
                 // The observer judges each frame knowing of those before it.
                 lane.advance(|frame| readers.pass(from, frame), conditions, now)?;

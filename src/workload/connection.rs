@@ -75,7 +75,11 @@ impl Connection {
             on_frames && fault.info.scope.covers(client)
         });
         let via = taps.get(&client).map(|tap| tap.address());
-        let options = ConnectOptions { name, heartbeat, via, itemised };
+        let reclaims = match client {
+            Client::Worker { route, .. } => plan.routes[route].recover.reclaim,
+            Client::Producer => false,
+        };
+        let options = ConnectOptions { name, heartbeat, via, itemised, reclaims };
         let (mut pause, mut last_reason) = (FIRST_RETRY, String::new());
         let link = loop {
             let reason = match timeout(CONNECT_PATIENCE, driver.connect(&options)).await {

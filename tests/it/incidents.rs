@@ -22,6 +22,9 @@ fn real_cause(incident: &str) -> Kind {
         "reordered-key" => Kind::ReorderedByConcurrency,
         "no-subscription" => Kind::PublishedBeforeSubscription,
         "crash-loop" => Kind::CrashLoop,
+        "stranded-entries" => Kind::NeverClaimed,
+        "trimmed-backlog" => Kind::Evicted,
+        "default-persistence" => Kind::LostInRestart,
         _ => panic!("name the cause of {incident} here"),
     }
 }
@@ -83,6 +86,9 @@ incidents! {
     cumulative_ack on rabbitmq => |run| assert!(run.metrics().lost <= Some(4), "only slow jobs are lost"),
     reordered_key on artemis => |run| assert_eq!(run.metrics().settled, Some(200)),
     no_subscription on pulsar => |run| assert_eq!(run.metrics().lost, Some(100)),
+    stranded_entries on redis => |run| assert_eq!(run.metrics().lost, Some(0)),
+    trimmed_backlog on redis => |run| assert_eq!(run.metrics().lost, Some(200)),
+    default_persistence on redis => |run| assert_eq!(run.metrics().lost, Some(100)),
     crash_loop on pulsar => |run| {
         assert_eq!((run.metrics().dead_lettered, run.metrics().lost), (Some(0), Some(0)));
     },

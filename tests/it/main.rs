@@ -15,6 +15,7 @@ mod own_broker;
 mod pressure;
 mod pulsar;
 mod purity;
+mod redis;
 mod report;
 mod run;
 mod support;

@@ -40,7 +40,7 @@ on_each!(
     ]
 );
 on_each!(
-    [activemq, rabbitmq_stomp],
+    [activemq, rabbitmq_stomp, redis],
     [a_refused_publish_is_answered_as_by_the_broker_and_never_stored]
 );
 

@@ -3,6 +3,7 @@
 
 mod amqp;
 mod pulsar;
+mod redis;
 mod stomp;
 
 use std::{
@@ -24,10 +25,11 @@ const READ_BYTES: usize = 256 << 10;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// By protocol. They use no driver, since they are what a driver is measured against.
-const CLIENTS: [(&str, Race); 3] = [
+const CLIENTS: [(&str, Race); 4] = [
     ("stomp", |endpoint, job| race(&stomp::Stomp(job), endpoint, job)),
     ("amqp", |endpoint, job| race(&amqp::Amqp(job), endpoint, job)),
     ("pulsar", |endpoint, job| race(&pulsar::Pulsar(job), endpoint, job)),
+    ("redis", |endpoint, job| race(&redis::Redis::new(job), endpoint, job)),
 ];
 
 type Race = fn(&Endpoint, &Job) -> Result<Duration>;

@@ -230,6 +230,10 @@ impl Story {
             "until" => return self.drain(DrainEnd::Until),
             "policy" => return self.policy(words[0], micros(words[1]) / 1000, None),
             "ack_buffer" => return self.policy("unlimited", 0, rest.parse().ok()),
+            "evicts" => {
+                let policy = Box::new(Policy { evicts: Some(rest), ..Policy::default() });
+                Event::PolicyRead { route: 0, policy }
+            }
             "lag" => return self.lag_us = micros(&rest),
             "open" => Event::PhaseOpened,
             "audit" => Event::PhaseClosed(Box::new(AuditEnd {

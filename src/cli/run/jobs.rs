@@ -186,18 +186,21 @@ fn choose_broker(plan: &Plan, args: &Args) -> Result<Choice, Failure> {
     }
     let written = plan.broker.name.as_deref();
     let name = args.scenario.broker.as_deref().or(written).unwrap_or(shipped::ALL[0].name);
-    if plan.broker.config.is_some() && written.is_some_and(|written| written != name) {
+    let is_configured = plan.broker.config.is_some() || !plan.broker.settings.is_empty();
+    if is_configured && written.is_some_and(|written| written != name) {
         return Err(Failure::usage(format!(
             "the scenario brings a configuration that is not for {name}"
         )));
     }
-    if let Some(config) = &plan.broker.config {
+    if is_configured {
         let broker = shipped::find(name).map_err(Failure::usage)?;
-        Config::load(broker, Some(config)).map_err(Failure::usage)?;
+        let config = Config::load(broker, plan.broker.config.as_deref());
+        config.and_then(|it| it.with(broker, &plan.broker.settings)).map_err(Failure::usage)?;
     }
     Ok(Choice::Shipped {
         name: name.to_owned(),
         runtime: args.runtime,
         config: plan.broker.config.clone(),
+        settings: plan.broker.settings.clone(),
     })
 }

@@ -83,6 +83,7 @@ impl Circumstances {
                 Kind::AttemptsExhausted
             }
             () if life.is(Life::RETURNED) => Kind::NackDiscarded,
+            () if ledger.policies[route.id].evicts.is_some() => Kind::Evicted,
             () if self.last_restart_us >= Some(life.sent_us()) => Kind::LostInRestart,
             () if life.deliveries == 0 && life.sent_us() < self.unheard_until_us => {
                 Kind::PublishedBeforeSubscription
@@ -196,6 +197,11 @@ fn summary(route: &Route, kind: Kind, group: &Group) -> String {
         Kind::NackDiscarded => format!(
             "The workers of route {name} gave back {messages}, which the broker dropped instead of \
              delivering again."
+        ),
+        Kind::Evicted => format!(
+            "The broker accepted {messages} for route {name}, whose queue has a limit that removes \
+             messages before they are acked: {}.",
+            route.case.ledger.policies[route.id].evicts.as_deref().unwrap_or_default()
         ),
         Kind::LostInRestart => format!(
             "{messages} that the broker had accepted for route {name} did not survive its restart."

@@ -2,6 +2,7 @@
 
 mod absence;
 mod acks;
+mod claims;
 mod losses;
 mod pace;
 mod repeats;
@@ -26,6 +27,8 @@ const BY_ROUTE: &[Detector] = &[
     absence::not_resubscribed,
     absence::forgot_another,
     absence::gone,
+    claims::never_claimed,
+    claims::claimed_too_soon,
     stuck::paused,
     stuck::breaker,
     stuck::starved,

@@ -35,6 +35,7 @@ fn a_release_is_excused_only_by_a_fault_while_the_copy_was_held() {
         ("timer 30s", "fault may_sever broker timed; undo; +9s; extend w1@0; +30s", false),
         ("claim", &format!("{kill}; +60s; claim w1@0"), true),
         ("claim", &format!("{kill}; connect sink; rejoin sink; +60s; claim w1@0"), true),
+        ("claim", &format!("{kill}; connect sink; rejoin sink; +1s; extend w1@0; +9s"), true),
         ("claim", "+1s; claim w1@0", false),
         ("group 45s", "fault severs sink#2 kills; undo; +45s; revoke w1@0; assign sink#2", true),
         ("group 45s", "+300s; revoke w1@0; assign sink#2", false),
@@ -86,4 +87,32 @@ fn time_limits_follow_the_timer_that_the_queue_has() {
     story.record(Event::PolicyRead { route: 0, policy });
     assert_eq!(story.ledger().longest_lease().as_secs(), 5);
     assert!(under("claim", "deliver w1@0").ledger().longest_lease().is_zero());
+}
+
+#[test]
+fn time_limits_follow_the_idle_time_that_a_worker_claims_after() {
+    assert_eq!(
+        under("claim", "reap sink 30s; reap sink 0s").ledger().longest_lease().as_secs(),
+        30
+    );
+}
+
+#[test]
+fn reading_again_what_is_still_being_worked_on_is_no_delivery_and_licenses_nothing() {
+    let under = |lease, script| {
+        run(sink(1), &format!("start idle; spawn sink; join sink 9 {lease}; send w1; {script}"))
+    };
+    let story = under("claim", "deliver w1@0; work w1@0");
+    assert_eq!((story.metrics().deliveries, repeats(&story)), (Some(1), [0; 4]));
+    let story = under("claim", "deliver w1@0; work w1@0; execute w1@0");
+    assert_eq!(repeats(&story), [0, 0, 0, 1]);
+    let story = under("claim", "deliver w1@0; execute w1@0; +9s; deliver w1@0; ack w1@0");
+    assert_eq!(repeats(&story), [0, 1, 0, 0]);
+}
+
+#[test]
+fn a_failure_excuses_the_claim_of_what_its_consumer_held_then_and_of_nothing_later() {
+    let start = "start idle; join sink 9 claim; join sink#2 9 claim; send w1..3; deliver w1..2@0";
+    let rest = "fail w1@0; +1s; deliver w3@0; +9s; work w1..3@1";
+    assert_eq!(repeats(&run(sink(3).replicas(2), &format!("{start}; {rest}"))), [2, 1, 0, 0]);
 }

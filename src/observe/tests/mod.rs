@@ -3,6 +3,7 @@
 mod amqp;
 mod hold;
 mod pulsar;
+mod redis;
 mod stomp;
 
 use std::sync::{Arc, Mutex};

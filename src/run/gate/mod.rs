@@ -321,6 +321,8 @@ impl Rounds<'_> {
 
     async fn while_idle(&mut self, info: FaultInfo, rule: Rule) -> Result<()> {
         self.quiet(QUIET).await;
+        // A client may hang up by itself whenever an idle read times out.
+        self.until(|it| it.read(|ledger| ledger.absent_workers().is_empty())).await;
         let fault = self.land(self.fault(info, FaultAction::Link(rule))).await;
         let first = self.publish(3, None).await?.start;
         self.conclude(fault, first).await;

@@ -73,9 +73,12 @@ pub fn compile(
 }
 
 fn broker(mut broker: At<Broker>, folder: Option<&Path>) -> Result<At<Broker>, Problem> {
-    if broker.compose.is_some() && (broker.name.is_some() || broker.config.is_some()) {
-        return Err(broker
-            .problem("`compose` replaces the shipped broker, so it takes no `name` or `config`"));
+    let is_shipped =
+        broker.name.is_some() || broker.config.is_some() || !broker.settings.is_empty();
+    if broker.compose.is_some() && is_shipped {
+        return Err(broker.problem(
+            "`compose` replaces the shipped broker, so it takes no `name`, `config` or `settings`",
+        ));
     }
     if let Some(name) = &broker.name {
         crate::broker::shipped::find(name).map_err(|why| broker.problem(why))?;

@@ -76,6 +76,8 @@ pub struct Broker {
     pub name: Option<String>,
     /// Your own configuration file for that broker, in place of the committed one.
     pub config: Option<PathBuf>,
+    /// Lines to add at the end of its configuration file.
+    pub settings: Vec<String>,
     /// A service of your own compose file, in place of a shipped broker.
     pub compose: Option<Compose>,
 }

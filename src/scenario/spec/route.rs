@@ -226,13 +226,15 @@ pub struct Recover {
     pub resubscribe: bool,
     /// Keep the old connection's deliveries, and ack them on the new one.
     pub stale_acks: bool,
+    /// Where only a claim frees a delivery, claim those of consumers that have gone.
+    pub reclaim: bool,
     /// Give everything back and subscribe afresh, over and over.
     pub recycle: Option<Recycle>,
 }
 
 impl Default for Recover {
     fn default() -> Self {
-        Self { resubscribe: true, stale_acks: false, recycle: None }
+        Self { resubscribe: true, stale_acks: false, reclaim: true, recycle: None }
     }
 }
 

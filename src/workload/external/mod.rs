@@ -229,6 +229,11 @@ impl Externals {
         lock(&self.stacks).iter().find_map(|stack| stack.database.clone())
     }
 
+    /// Whether a worker has run a script on the broker, inside which the tap cannot see.
+    pub fn ran_scripts(&self) -> bool {
+        self.processes.values().any(|it| it.replica.external.index().has_seen_script)
+    }
+
     /// Begins to gather a route's evidence, where that has to be fetched.
     pub(super) fn collect(&self, route: RouteId) {
         lock(&self.collectors).extend(self.external(route).and_then(Collector::start));

@@ -24,6 +24,12 @@ async fn on_activemq() {
     a_freeze_breaks_the_link_and_a_kill_undoes_no_answer(broker).await;
 }
 
+#[tokio::test]
+#[ignore = "needs --all"]
+async fn on_redis() {
+    a_freeze_breaks_the_link_and_a_kill_undoes_no_answer(support::throwaway("redis").await).await;
+}
+
 /// For the brokers that declare the reply to an ack durable.
 async fn a_freeze_breaks_the_link_and_a_kill_undoes_no_answer(broker: Throwaway) {
     let queue = TestQueue::declare(&broker.endpoint, None).await;

@@ -20,7 +20,7 @@ use crate::support::{self, Sandbox};
 pub const PATIENCE: Duration = Duration::from_secs(180);
 
 fn request(broker: &str, runtime: Runtime, exclusive: bool) -> Request {
-    Request { broker: broker.to_owned(), runtime: Some(runtime), exclusive, config: None }
+    Request { broker: broker.to_owned(), runtime: Some(runtime), exclusive, ..Request::default() }
 }
 
 async fn acquire(sandbox: &Sandbox, request: Request) -> Lease {

@@ -25,7 +25,10 @@ ackcheck::with_every_broker!(
 mod undisturbed {
     use super::{fifty_runs_of_each_command_change_nothing, on_each};
 
-    on_each!([artemis, rabbitmq, activemq, pulsar], [fifty_runs_of_each_command_change_nothing]);
+    on_each!(
+        [artemis, rabbitmq, activemq, pulsar, redis],
+        [fifty_runs_of_each_command_change_nothing]
+    );
 }
 
 fn command(sandbox: &Sandbox, subject: &Subject, name: &str, arguments: &[&str]) -> Command {

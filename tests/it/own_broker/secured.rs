@@ -112,3 +112,14 @@ pub fn rabbitmq(folder: &Path) {
     definitions["permissions"].as_array_mut().unwrap().push(permission);
     fs::write(path, definitions.to_string()).unwrap();
 }
+
+pub fn redis(folder: &Path) {
+    let listener = format!(
+        "tls-port {TLS_PORT}\n\
+         tls-ca-cert-file /etc/ackcheck/ca.pem\n\
+         tls-cert-file /etc/ackcheck/server.pem\n\
+         tls-key-file /etc/ackcheck/server.key\n\
+         user {USER} on >{PASSWORD} ~ackcheck.* +@all -@admin -@dangerous\n"
+    );
+    insert(folder, "redis.conf", "", &listener);
+}

@@ -21,6 +21,12 @@ async fn on_rabbitmq() {
     prove(secured::secured("rabbitmq", secured::rabbitmq).await, "amqps").await;
 }
 
+#[tokio::test]
+#[ignore = "needs --all"]
+async fn on_redis() {
+    prove(secured::secured("redis", secured::redis).await, "rediss").await;
+}
+
 /// Every part of the password starts alike, so this finds it however it is escaped. A shorter start
 /// would turn up by chance in the base64 of a latency log.
 fn assert_discreet(text: &[u8], place: impl std::fmt::Debug) {

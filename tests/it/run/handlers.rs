@@ -3,7 +3,7 @@
 use crate::support::{Ran, Sandbox, on_brokers};
 
 on_brokers!(
-    [artemis, rabbitmq, pulsar],
+    [artemis, rabbitmq, pulsar, redis],
     [
         only_an_idempotent_worker_does_a_duplicate_once,
         a_dependencys_error_loses_only_what_was_acked_first,

@@ -141,14 +141,19 @@ impl Connection {
     fn handle(&mut self, from: Side, mut frame: Frame, output: &mut Output) {
         let mut script = self.script.lock().unwrap();
         let mut copies = 1;
+        for fact in &frame.facts {
+            match fact {
+                Fact::Subscribed { subscription, queue, .. } => {
+                    self.queues.insert(*subscription, queue.clone());
+                }
+                Fact::Delivered { subscription, delivery, message, .. } => {
+                    let victim = script.victim(&self.queues[subscription], message);
+                    self.victims.extend(victim.map(|victim| (*delivery, victim)));
+                }
+                _ => {}
+            }
+        }
         match frame.facts.as_slice() {
-            [Fact::Subscribed { subscription, queue, .. }] => {
-                self.queues.insert(*subscription, queue.clone());
-            }
-            [Fact::Delivered { subscription, delivery, message, .. }, ..] => {
-                let victim = script.victim(&self.queues[subscription], message);
-                self.victims.extend(victim.map(|victim| (*delivery, victim)));
-            }
             [Fact::Settled { delivery, how: Settlement::Ack, .. }] => {
                 let victim = self.victims.remove(delivery);
                 if victim.is_some_and(|victim| script.tell(&victim, |lies| &mut lies.lost_acks)) {
@@ -166,15 +171,23 @@ impl Connection {
                     // Elsewhere a second receipt has no publish to answer, and means nothing.
                     self.doubled.extend((self.protocol.name() == "amqp").then_some(*publish));
                 } else if tell(|lies| &mut lies.altered_bodies) {
-                    // At most one byte follows the body.
-                    let (mut bytes, place) = (frame.bytes.to_vec(), frame.bytes.len() - 2);
+                    // At most two bytes follow the body.
+                    let (mut bytes, place) = (frame.bytes.to_vec(), frame.bytes.len() - 3);
                     bytes[place] = b'#';
                     frame.bytes = bytes.into();
                 }
             }
             _ => {}
         }
-        if copies == 0 {
+        // Its replies pair by order, so the broker itself is made to say the right thing in turn.
+        if self.protocol.name() == "redis" {
+            output[from as usize].extend(match (copies, frame.facts.first()) {
+                (0, Some(Fact::Published { .. })) => &b"ECHO 1-1\r\n"[..],
+                (0, _) => b"EXISTS ackcheck:policy\r\n",
+                (2, _) => b"CLIENT REPLY SKIP\r\n",
+                _ => b"",
+            });
+        } else if copies == 0 {
             output[Side::Broker as usize].extend(forged_answer(self.protocol, &frame));
         }
         for _ in 0..copies {

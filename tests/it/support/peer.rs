@@ -39,8 +39,8 @@ impl TestQueue {
     }
 
     pub async fn peer_beating(&self, via: Option<SocketAddr>, heartbeat: Duration) -> Peer {
-        let options =
-            ConnectOptions { name: "test".into(), heartbeat, via, itemised: via.is_some() };
+        let direct = ConnectOptions::direct("test", heartbeat);
+        let options = ConnectOptions { via, itemised: via.is_some(), ..direct };
         let link = self.driver.connect(&options).await.unwrap();
         Peer { link, queue: self.name.clone(), early: Vec::new() }
     }

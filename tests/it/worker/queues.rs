@@ -6,7 +6,7 @@ use super::{NO_FAULT, WORKER, refused, sandbox, scenario, working};
 use crate::support::{self, Subject, on_each, peer::TestQueue};
 
 on_each!(
-    [artemis, rabbitmq, pulsar],
+    [artemis, rabbitmq, pulsar, redis],
     [a_queue_with_messages_or_consumers_is_refused_and_left_alone],
     flavor = "multi_thread"
 );

@@ -14,7 +14,7 @@ use crate::{
     },
     ledger::Ledger,
     model::envelope::RUN_HEADER,
-    observe::LABEL_HEADER,
+    observe::{LABEL_HEADER, effect_of},
     sync::lock,
 };
 
@@ -120,7 +120,13 @@ fn count(external: &ExternalRoute, incoming: &Incoming) -> bool {
         return true;
     }
     let is_ours = !external.named_in(&incoming.body).is_empty();
-    if is_ours {
+    if is_ours && external.index().has_seen_script {
+        let is_new = external.index().scripted_results.insert(incoming.tag.clone());
+        if is_new && external.accepts_result(&incoming.body) {
+            let effect = effect_of(&external.ids.blank(&external.output));
+            external.witness(&external.delivered_in(&incoming.body), effect, None);
+        }
+    } else if is_ours {
         external.recorder.abort(anyhow!(
             "route {}'s worker bypasses the tap: a result reached {} over a connection that was not \
              made to BROKER_URL",
