@@ -288,11 +288,10 @@ impl Rounds<'_> {
     async fn duplicate(&mut self, finished: u32) -> Result<()> {
         let own = self.route.own(finished);
         let name = self.read(|ledger| ledger.lineage.name(own));
-        let fault = self.begin(self.info(
-            format!("Published {name} again"),
-            Impact::Duplicates,
-            Placement::Placed,
-        ));
+        let info =
+            self.info(format!("Published {name} again"), Impact::Duplicates, Placement::Placed);
+        // A timed fault would have the publish wait without end for a broker that refuses it.
+        let fault = self.begin(FaultInfo { timed: false, ..info });
         let outcome = workload::republish(&self.run.workload, vec![own], self.patience).await;
         self.run.accepted(outcome, own..own + 1).await?;
         self.end(fault);
