@@ -22,8 +22,8 @@ services:
       - data:/var/lib/postgresql/data
     healthcheck:
       test: pg_isready --host 127.0.0.1 --username $$POSTGRES_USER
-      interval: 1s
-      retries: 120
+      interval: 3s
+      retries: 60
 
   migrate:
     build: &wallet
