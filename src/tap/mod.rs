@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use tokio::{
-    io::AsyncReadExt,
+    io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::{self, oneshot},
     task::JoinSet,
@@ -42,7 +42,10 @@ use self::{
     upstream::Upstream,
 };
 use crate::{
-    broker::{Endpoint, Protocol, decoder::Memory},
+    broker::{
+        Endpoint, Protocol,
+        decoder::{Memory, Side},
+    },
     sync::lock,
 };
 
@@ -191,10 +194,23 @@ impl Shared {
         pumps.iter().filter(|pump| pump.cancel()).count()
     }
 
+    fn greets_before_tls(&self) -> bool {
+        self.tls.is_some() && self.protocol.greets_before_tls
+    }
+
+    /// Such a client waits for the broker's greeting, which must tell it to begin its handshake.
+    async fn greet(&self, client: &mut TcpStream) -> Option<()> {
+        let _ = self.rules.subscribe().wait_for(Rules::admit_connections).await;
+        let mut greeting = tls::greeting(&mut self.upstream.dial().await.ok()?).await;
+        let mut decoder = (self.protocol.decoder)(false);
+        decoder.expect_tls();
+        client.write_all(&decoder.next(Side::Broker, &mut greeting).ok()??.bytes).await.ok()
+    }
+
     async fn carry(&self, client: &mut Client) -> Result<(), String> {
         let mut rules = self.rules.subscribe();
         let _ = rules.wait_for(Rules::admit_connections).await;
-        let broker = match self.upstream.dial().await {
+        let mut broker = match self.upstream.dial().await {
             Ok(broker) => broker,
             Err(why) => {
                 self.observers.iter().for_each(|observers| observers.failed(&why.to_string()));
@@ -213,6 +229,10 @@ impl Shared {
         self.login.iter().for_each(|broker| decoder.log_in_as(broker));
         if matches!(client, Either::Right(_)) {
             decoder.expect_tls();
+        }
+        if self.greets_before_tls() {
+            // The client has had one.
+            decoder.next(Side::Broker, &mut tls::greeting(&mut broker).await)?;
         }
         let pump = Arc::new(Pump::new(decoder, watch, rules));
         self.pumps().push(Arc::downgrade(&pump));
@@ -259,8 +279,11 @@ async fn accept_on(listener: TcpListener, shared: &Arc<Shared>, connections: &mu
     }
 }
 
-async fn serve(tcp: TcpStream, shared: Arc<Shared>, cut: oneshot::Receiver<Cut>) {
+async fn serve(mut tcp: TcpStream, shared: Arc<Shared>, cut: oneshot::Receiver<Cut>) {
     let _ = tcp.set_nodelay(true);
+    if shared.greets_before_tls() && shared.greet(&mut tcp).await.is_none() {
+        return;
+    }
     let mut client = match tls::accept(shared.tls.as_ref(), tcp).await {
         Ok(client) => client,
         Err(why) => {

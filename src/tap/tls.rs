@@ -3,6 +3,7 @@
 use std::{io, path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
+use bytes::{BufMut, BytesMut};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
@@ -11,16 +12,20 @@ use rustls::{
     ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer},
 };
-use tokio::net::TcpStream;
+use tokio::{io::AsyncReadExt, net::TcpStream};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::either::Either;
 
-use crate::broker::tls::{key_pair, provider};
+use crate::broker::{
+    tls::{key_pair, provider},
+    transport::Stream,
+};
 
 /// How a TLS handshake begins, and no broker's protocol.
 pub(super) const HANDSHAKE: [u8; 2] = [0x16, 3];
 pub(super) const NOT_OFFERED: &str =
     "it speaks TLS; set `tls: true` under its `worker` (for worker-gate: --set GATE_TLS=true)";
+const MAX_GREETING_BYTES: usize = 64 << 10;
 
 /// A client's connection to the tap.
 pub(super) type Client = Either<TcpStream, Box<TlsStream<TcpStream>>>;
@@ -74,6 +79,18 @@ pub(super) async fn accept(identity: Option<&Identity>, tcp: TcpStream) -> io::R
         }
         _ => Ok(Either::Left(tcp)),
     }
+}
+
+/// A broker's first line, or as much of it as came.
+pub(super) async fn greeting(broker: &mut Stream) -> BytesMut {
+    let mut line = BytesMut::new();
+    while !line.ends_with(b"\n")
+        && line.len() < MAX_GREETING_BYTES
+        && let Ok(byte) = broker.read_u8().await
+    {
+        line.put_u8(byte);
+    }
+    line
 }
 
 pub(super) fn socket(client: &Client) -> &TcpStream {

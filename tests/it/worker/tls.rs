@@ -46,6 +46,13 @@ fn a_pulsar_client_is_told_an_address_for_tls() {
 
 #[test]
 #[ignore = "needs --all"]
+fn a_nats_client_is_greeted_before_its_handshake() {
+    let command = format!("echo $BROKER_URL | grep ^tls: && {}", example("", "nats/worker.py"));
+    passes(&Sandbox::shared(), "true", "nats", &command);
+}
+
+#[test]
+#[ignore = "needs --all"]
 fn the_tap_shows_a_certificate_that_the_worker_already_trusts() {
     let sandbox = Sandbox::shared();
     let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
