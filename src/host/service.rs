@@ -7,6 +7,8 @@ use super::{Container, Launch, stack::Project};
 pub struct Service {
     pub(super) project: Project,
     pub(super) name: String,
+    /// The variables that the compose file sets.
+    pub(super) variables: Vec<String>,
 }
 
 impl Service {
@@ -15,6 +17,8 @@ impl Service {
         &self,
         mut env: Vec<(String, String)>,
     ) -> Result<(Container, Launch)> {
+        // One that has no value on this broker, such as DEAD_QUEUE, may be the service's own.
+        env.retain(|(name, value)| !value.is_empty() || !self.variables.contains(name));
         let container = format!("{}-{}", self.project.name, self.name);
         let mut compose = self.project.compose().await?;
         compose.args(["run", "--no-deps", "-T", "--name", &container]);

@@ -26,6 +26,11 @@ static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"(?i){url}|{setting}|([\w.-]+):(\d+)\b")).expect("the pattern is valid")
 });
 
+/// Variables that say who may call a service, or how the world knows it, and not what it calls.
+static INBOUND: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new("(?i)allowed|origin|cors|vhost|virtual_?host|public").expect("the pattern is valid")
+});
+
 /// A compose file with its variables, `env_file`s, includes and paths resolved.
 pub struct ComposeFile {
     /// In it a `$` is written `$$`.
@@ -138,7 +143,8 @@ impl ComposeFile {
     fn mentions(&self, name: &str) -> Vec<Mention> {
         let words = ["entrypoint", "command"].map(|key| texts(&self.service(name)[key]));
         let words = words.into_iter().flatten().map(|word| (word.to_owned(), None));
-        let variables = self.environment(name).map(|(key, value)| {
+        let outbound = self.environment(name).filter(|(key, _)| !INBOUND.is_match(key));
+        let variables = outbound.map(|(key, value)| {
             let port =
                 key.strip_suffix("HOST").and_then(|it| self.variable(name, &format!("{it}PORT")));
             (format!("{key}={value}"), port)

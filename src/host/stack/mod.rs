@@ -34,7 +34,7 @@ use super::{
     journal::{self, Entry, Undo},
     pull, tool, unused_port,
 };
-use crate::broker::Protocol;
+use crate::{broker::Protocol, scenario::template};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const QUOTED_BYTES: usize = 2000;
@@ -196,7 +196,10 @@ impl Stack {
             }
         }
         self.model["services"][&name] = service;
-        Service { project: self.project.clone(), name }
+        let own =
+            self.file.environment(worker).filter(|(_, it)| template::names(it).next().is_none());
+        let variables = own.map(|(name, _)| name.to_owned()).collect();
+        Service { project: self.project.clone(), name, variables }
     }
 
     /// The services beside the workers that use the broker.

@@ -45,7 +45,7 @@ fn the_broker_is_known_by_its_url_image_name_or_port() {
 fn only_what_the_worker_needs_is_started() {
     let environment = json!({
         "DB_HOST": "db", "DB_PORT": "6432", "CACHE": "kv:6379", "API": "http://shop-api/v1",
-        "POSTGRES_USER": "web",
+        "POSTGRES_USER": "web", "ALLOWED_HOSTS": "web,localhost", "CORS_ORIGIN": "http://web",
     });
     let file = file(json!({
         "w": { "depends_on": { "mq": {} }, "environment": environment },

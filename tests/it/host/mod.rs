@@ -1,7 +1,7 @@
 //! Starting, adopting, faulting and stopping brokers and workers.
 
 mod command;
-mod docker;
+pub mod docker;
 mod lifecycle;
 #[cfg(target_os = "linux")]
 mod program;

@@ -14,7 +14,10 @@ use nix::{
 };
 
 use super::{KILLS, NO_FAULT, log_of, refused, scenario};
-use crate::support::{Finished, Ran, Sandbox};
+use crate::{
+    host::docker::compose,
+    support::{Finished, Ran, Sandbox},
+};
 
 /// `scripts/test.sh --all` builds it, with Python, PostgreSQL, bash and socat.
 const IMAGE: &str = "ackcheck/example:local";
@@ -109,8 +112,8 @@ services:
   helper: {{ image: {IMAGE}, volumes: [data:/data], environment: [API_TOKEN=s3cret-token], {helper} }}
   consumer:
     build: .
-    command: [bash, -c, "echo started with $$API_TOKEN; exec bash /worker.sh"]
-    environment: [API_TOKEN=s3cret-token]
+    command: [bash, -c, "echo started with $$API_TOKEN $$DEAD_QUEUE; exec bash /worker.sh"]
+    environment: [API_TOKEN=s3cret-token, DEAD_QUEUE=own]
     depends_on: {{ mq: {{ condition: service_healthy }}, helper: {{ condition: service_healthy }} }}
 volumes: {{ data: }}
 "#
@@ -196,7 +199,7 @@ fn replicas_keep_their_address_and_login_and_other_services_reach_the_broker_too
     let shop = Shop::with_consumer(logs_in);
     let text = scenario("replicas: 2, worker: { compose: consumer, ready_within: 90s }", KILLS);
     let run = shop.sandbox.gate_of(&text.replace("repeat: 3", "repeat: 1"), &[], 0);
-    assert_eq!(log_of(&run.folder).matches("started with ***\n").count(), 2);
+    assert_eq!(log_of(&run.folder).matches("started with *** own\n").count(), 2);
     shop.assert_nothing_is_left(None);
 }
 
@@ -266,16 +269,13 @@ fn without_fresh_the_worker_joins_the_running_stack_and_leaves_it_alone() {
     let shop = Shop::with_consumer(HEALTHY);
     shop.edit("docker-compose.yml", "services:", &format!("name: {}\nservices:", shop.mark));
     shop.edit("docker-compose.yml", "echo started", "getent hosts helper || exit; echo started");
-    let compose = |words: &str| {
-        let either = format!("docker compose {words} 2>/dev/null || docker-compose {words}");
-        Finished::of(Command::new("sh").args(["-c", &either]).current_dir(shop.sandbox.path()))
-            .exits(0)
-    };
-    compose("up --detach helper");
+    let compose =
+        |words: &[&str]| Finished::of(compose(words).current_dir(shop.sandbox.path())).exits(0);
+    compose(&["up", "--detach", "helper"]);
     let own = shop.containers();
     let route = "worker: { compose: { service: consumer, fresh: false }, ready_within: 90s }";
     shop.sandbox.gate_of(&scenario(route, NO_FAULT), &[], 0);
     let left = shop.containers();
-    compose("down --volumes --timeout 0");
+    compose(&["down", "--volumes", "--timeout=0"]);
     assert_eq!((own.len(), &own), (1, &left));
 }
