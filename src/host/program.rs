@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 
 use super::{
@@ -74,6 +74,24 @@ impl Program {
         }
         *live = true;
         self.process.start().await
+    }
+
+    pub fn is_container(&self) -> bool {
+        self.container.is_some()
+    }
+
+    /// Returns once what was last started is running, or has ended.
+    pub async fn begun(&self) -> Result<()> {
+        let Some(container) = &self.container else { return Ok(()) };
+        let running = async {
+            while self.exit_status().is_none() && !container.is_running().await? {
+                tokio::time::sleep(ENGINE_POLL).await;
+            }
+            Ok(())
+        };
+        let running = tokio::time::timeout(ENGINE_PATIENCE, running).await;
+        running
+            .with_context(|| format!("Docker did not start {container} in {ENGINE_PATIENCE:?}"))?
     }
 
     /// How its first process ended, if that has since it was last started.
@@ -175,4 +193,6 @@ impl Program {
     }
 }
 
+const ENGINE_POLL: Duration = Duration::from_millis(50);
+const ENGINE_PATIENCE: Duration = Duration::from_secs(300);
 const OUTPUT_PATIENCE: Duration = Duration::from_secs(5);

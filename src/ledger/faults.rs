@@ -27,6 +27,8 @@ pub struct FaultRecord {
     /// The copies that it is known to have put in doubt, each with its descendants.
     pub marked: u64,
     pub recovery_us: Option<u64>,
+    /// How much of the time since its end went on waiting for Docker.
+    engine_us: u64,
     /// Those that the gate put in its way.
     pub messages: Range<MessageId>,
     /// How many connections had been made by its start, and by its end.
@@ -48,6 +50,7 @@ impl FaultRecord {
             hits: None,
             marked: 0,
             recovery_us: None,
+            engine_us: 0,
             messages: 0..0,
             links_before_start: 0,
             links_before_end: LinkId::MAX,
@@ -170,13 +173,25 @@ impl Ledger {
         Ok(())
     }
 
+    pub(super) fn engine_done(&mut self, took_us: u64) {
+        self.phase.stall.fault_ended(self.now_us);
+        for &id in &self.phase.recovering {
+            let fault = &mut self.faults[id];
+            // Replicas start side by side, and the time that they share counts once.
+            let from_us = self.now_us.saturating_sub(took_us).max(self.phase.engine_done_us);
+            fault.engine_us += self.now_us.saturating_sub(from_us.max(fault.ended_us.unwrap_or(0)));
+        }
+        self.phase.engine_done_us = self.now_us;
+    }
+
     /// Ends the recovery of the faults that hit this client, or of all of them.
     pub(super) fn recovered(&mut self, client: Option<Client>) {
         self.phase.recovering.retain(|&id| {
             let fault = &mut self.faults[id];
             let scope = fault.info.scope;
             if client.is_none_or(|client| scope == Scope::Producer || scope.covers(client)) {
-                fault.recovery_us = fault.ended_us.map(|ended_us| self.now_us - ended_us);
+                let since_us = fault.ended_us.map(|ended_us| self.now_us - ended_us);
+                fault.recovery_us = since_us.map(|it| it.saturating_sub(fault.engine_us));
             }
             fault.recovery_us.is_none()
         });

@@ -211,6 +211,8 @@ impl Ledger {
                 self.phase.route(*route)?.started = true;
                 self.phase.stall.start(self.now_us);
             }
+            Event::EngineBusy => self.phase.stall.fault_started(self.now_us),
+            Event::EngineDone(took_us) => self.engine_done(*took_us),
             Event::RoutePaused { route, paused } => self.route_paused(*route, *paused)?,
             Event::Breaker { client, open } => self.breaker_moved(*client, *open)?,
 

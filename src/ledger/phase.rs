@@ -154,6 +154,8 @@ pub struct Phase {
     pub(super) newest_by_key: FxHashMap<(RouteId, RouteId, u32), MessageId>,
     /// Faults that have ended and await the next progress.
     pub(super) recovering: Vec<usize>,
+    /// When Docker last finished with a worker's container.
+    pub(super) engine_done_us: u64,
     /// Of those of its consumers' leases that run out.
     pub(super) longest_lease_us: Option<u64>,
     /// Copies that scripted crashes put in doubt, with their descendants.
@@ -218,6 +220,7 @@ impl Phase {
             parked: BTreeMap::new(),
             newest_by_key: FxHashMap::default(),
             recovering: Vec::new(),
+            engine_done_us: 0,
             longest_lease_us: None,
             marked_by_crashes: 0,
             marks: FxHashMap::default(),

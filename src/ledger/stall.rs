@@ -1,4 +1,4 @@
-//! Measures time without progress. It stops during faults and redelivery delays.
+//! Measures time without progress. It stops during faults, redelivery delays and waits for Docker.
 
 #[derive(Clone, Debug, Default)]
 pub struct StallClock {

@@ -93,6 +93,10 @@ pub enum Event {
     Started {
         client: Client,
     },
+    /// Docker is starting or removing a worker's container. That time is not the worker's.
+    EngineBusy,
+    /// It has finished what the `EngineBusy` of this many microseconds ago began.
+    EngineDone(u64),
     Connected {
         client: Client,
     },

@@ -1,6 +1,9 @@
 //! Stalls, recovery, latency and rates.
 
-use crate::check::story::{begin, fanout, run, sink};
+use crate::{
+    check::story::{begin, fanout, run, sink},
+    model::event::Event,
+};
 
 #[test]
 fn the_stall_clock_runs_while_work_waits_and_nothing_excuses_it() {
@@ -76,6 +79,18 @@ fn recovery_runs_from_the_end_of_a_fault_to_progress_by_its_target() {
         let story = run(sink(2).replicas(2), &format!("start; send w1..2; {script}"));
         assert_eq!(story.metrics().recovery_time, expected, "{script}");
     }
+}
+
+#[test]
+fn the_time_that_docker_takes_is_neither_a_stall_nor_a_slow_recovery() {
+    let mut story = begin(sink(1), "start; send w1; fault may_sever broker timed; undo; +1s");
+    // Two containers start side by side, in 50 s altogether.
+    story.record(Event::EngineBusy);
+    story.tell("+10s").record(Event::EngineBusy);
+    story.tell("+20s").record(Event::EngineDone(30_000_000));
+    story.tell("+20s").record(Event::EngineDone(40_000_000));
+    let metrics = story.tell("+2s; work w1; drain; audit").metrics();
+    assert_eq!((metrics.longest_stall, metrics.recovery_time), (Some(3.0), Some(3.0)));
 }
 
 #[test]

@@ -39,7 +39,11 @@ impl Workload {
                 self.recorder.read(|it| it.registry.last_errors.get(&replica.client).cloned());
             let gave_up =
                 replica.lifecycle() == Lifecycle::Exited && spec.restart == Restart::Signalled;
-            if (gave_up && error.is_some()) || began.elapsed() > spec.ready_within.0 {
+            let is_late = {
+                let state = replica.state();
+                !state.awaits_engine && began.elapsed() > spec.ready_within.0 + state.engine_time
+            };
+            if (gave_up && error.is_some()) || is_late {
                 return Err(why_absent(replica, error, gave_up));
             }
             if Instant::now() > census_at {

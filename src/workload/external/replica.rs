@@ -9,7 +9,7 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{lock, route::ExternalRoute};
 use crate::{
-    model::event::{Client, Scope},
+    model::event::{Client, Event, Scope},
     observe::{HoldGuard, Observer, Visibility},
     recorder::Recorder,
 };
@@ -41,6 +41,9 @@ pub struct State {
     /// Its next exit is an accepted answer to a fault, so it is started again.
     pub may_exit: bool,
     pub was_ready: bool,
+    /// Docker is starting or removing its container, and how long it has taken over that so far.
+    pub awaits_engine: bool,
+    pub engine_time: Duration,
     /// Its stub and its dependencies' taps are to fail whatever it asks of them.
     pub dependencies_fail: bool,
     /// How often its latest connection expects to hear from the broker.
@@ -140,5 +143,28 @@ impl ReplicaState {
         // With nothing to hold, any moment will do.
         let is_unholdable = visibility == Visibility::Elsewhere && self.state().acks_automatically;
         is_unholdable || self.observer().hold.is_in_handler(visibility)
+    }
+}
+
+/// A time in which a replica waits for Docker. It ends when this is dropped.
+pub struct EngineWait<'a> {
+    replica: &'a ReplicaState,
+    began: Instant,
+}
+
+impl<'a> EngineWait<'a> {
+    pub fn begin(replica: &'a ReplicaState) -> Self {
+        replica.state().awaits_engine = true;
+        replica.external.recorder.record(Event::EngineBusy);
+        Self { replica, began: Instant::now() }
+    }
+}
+
+impl Drop for EngineWait<'_> {
+    fn drop(&mut self) {
+        let took = self.began.elapsed();
+        self.replica.external.recorder.record(Event::EngineDone(took.as_micros() as u64));
+        let mut state = self.replica.state();
+        (state.awaits_engine, state.engine_time) = (false, state.engine_time + took);
     }
 }

@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     ReplicaProcess, lock,
-    replica::{ACK_TRANSIT, Lifecycle, State},
+    replica::{ACK_TRANSIT, EngineWait, Lifecycle, State},
 };
 use crate::{
     model::{
@@ -78,7 +78,14 @@ impl Supervisor {
         self.process().replica.observer().started();
         self.process().program.start().await?;
         self.enter(Lifecycle::Running);
-        Ok(())
+        self.await_engine(self.process().program.begun()).await
+    }
+
+    /// However long Docker takes over a container, the worker's own time limits do not run.
+    async fn await_engine(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let ReplicaProcess { replica, program, .. } = self.process();
+        let _wait = program.is_container().then(|| EngineWait::begin(replica));
+        work.await
     }
 
     async fn watch(&self) -> Result<std::convert::Infallible> {
@@ -86,6 +93,7 @@ impl Supervisor {
         let mut holds = self.workload.recorder.holds();
         replica.observer().started();
         program.start().await?;
+        self.await_engine(program.begun()).await?;
         loop {
             let _ = timeout(POLL, holds.changed()).await;
             if replica.is_caught() {
@@ -107,7 +115,7 @@ impl Supervisor {
     async fn exited(&self, status: std::process::ExitStatus) -> Result<()> {
         let ReplicaProcess { replica, program, .. } = self.process();
         self.enter(Lifecycle::Exited);
-        program.end().await?;
+        self.await_engine(program.end()).await?;
         let reason = format!("it exited by itself ({status})");
         self.workload.recorder.record(Event::ConnectFailed { client: self.client, reason });
         let may_exit = std::mem::take(&mut replica.state().may_exit);
