@@ -19,6 +19,11 @@ pub trait Connect: Send + Sync {
     /// Final after the first connection, since a greeting can reveal the broker's dialect.
     fn capabilities(&self) -> Capabilities;
 
+    /// Whether a publish may carry this header. A delivery also has some that are the protocol's own.
+    fn takes_header(&self, _name: &str, _value: &str) -> bool {
+        true
+    }
+
     /// Connects and logs in.
     async fn connect(&self, options: &ConnectOptions) -> Result<Link, BrokerError>;
 

@@ -80,9 +80,13 @@ fn on_route(metric: Metric, route: &RouteSummary) -> Option<String> {
             let how = breakdown(&[
                 (route.acked_without_work, "acked without the work being done"),
                 (route.never_published, "owed by an acked parent and never published"),
+                (route.promised_only, "promised by the producer and never on the broker"),
                 (route.copy_missing, "with one of several accepted copies nowhere"),
                 (
-                    lost - route.acked_without_work - route.never_published - route.copy_missing,
+                    lost - route.acked_without_work
+                        - route.never_published
+                        - route.copy_missing
+                        - route.promised_only,
                     "accepted and then nowhere",
                 ),
             ]);

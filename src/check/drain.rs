@@ -23,7 +23,8 @@ pub fn findings(info: &PhaseInfo, phase: &PhaseSummary) -> Vec<Finding> {
         ))];
     }
     let others = phase.faults.iter().filter(|it| it.point.is_none() && (it.hit || !it.is_extra));
-    let faults = points(phase).into_iter().chain(others.map(fault)).map(named);
+    let faults = points(phase).into_iter().chain(others.map(fault));
+    let faults = faults.chain(super::producer::submissions(phase)).map(named);
     faults.chain([drain(info, phase).about(phase)]).collect()
 }
 

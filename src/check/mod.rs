@@ -7,6 +7,7 @@ mod drain;
 mod invariant;
 mod judge;
 mod policy;
+mod producer;
 #[cfg(test)]
 pub(crate) mod story;
 #[cfg(test)]

@@ -77,6 +77,8 @@ kinds! {
         "Let the drain outlast the redelivery delay, or shorten the delay.";
     ProducersBlocked: Defect, [Unpublished, Stall, Slowness],
         "Look at the broker's memory and disk alarms, and at the queue's limits.";
+    ProducerStuck: Defect, [Refusals],
+        "Reconnect, and open a new channel, when the connection ends; or exit, under `restart: always`.";
     WorkersSaturated: Background, [Abandoned, Slowness],
         "Add replicas or concurrency, make the work faster, or publish more slowly.";
     Volume: Background, [Abandoned, Slowness],
@@ -113,6 +115,10 @@ kinds! {
         "Give the queue a dead-letter queue, and one that ackcheck can read.";
     UnconfirmedPublish: Defect, [Lost, Stall],
         "Wait for the broker's confirm, and publish again whatever has none.";
+    PromisedBeforePublish: Defect, [Lost, Stall],
+        "Answer only once the broker has confirmed, or first commit to an outbox whose rows go only after their confirm.";
+    PromisedWithoutPublish: Defect, [Lost, Stall],
+        "Answer with an error when a publish fails, so that the caller tries again.";
     LostInRestart: Defect, [Lost, Stall],
         "Publish persistent messages, to durable queues, on a broker whose persistence is on.";
     PublishedBeforeSubscription: Defect, [Lost, Stall],

@@ -19,6 +19,8 @@ pub enum Harm {
     Absence,
     Stall,
     Slowness,
+    /// The user's producer accepts nothing.
+    Refusals,
     /// Of an invariant of the user's.
     Breach,
 }
@@ -38,6 +40,10 @@ pub fn shown(step: &StepResult, case: &Case) -> Vec<Harm> {
             ("invariant", _) => {
                 harms.push(Harm::Breach);
                 &[Lost]
+            }
+            ("submissions", _) => {
+                harms.push(Harm::Refusals);
+                continue;
             }
             ("points", _) => &[Lost, Abandoned, SettlementsLost],
             ("settle_rate" | "settled", _) => &[Lost, Abandoned, DeadLettered],

@@ -102,6 +102,12 @@ impl<'a> Tracer<'a> {
         use Event::*;
         let (name, what) = match event {
             Published(..) => ("published", "published".to_owned()),
+            Submitted(..) => ("submitted", "submitted to the producer".into()),
+            Promised(_) => ("promised", "promised: the producer answered 2xx".into()),
+            Unroutable(_) => {
+                ("unroutable", "returned by the broker, which had no queue for it".into())
+            }
+            Unpromised(_, why) => ("unpromised", format!("not promised by the producer: {why}")),
             Accepted(_) => ("accepted", "accepted by the broker".into()),
             Assumed(_) => ("assumed", "taken as accepted, with no confirm asked for".into()),
             Refused(_, why) => ("refused", format!("refused by the broker: {why}")),

@@ -28,6 +28,7 @@ impl Ledger {
         }
         let (now_us, now_ms) = (self.now_us, self.now_ms());
         self.registry.consumer(consumer)?.receive(now_us);
+        self.submission_arrived(stamp)?;
         let life = self.lives.life(stamp.message)?;
         if life.deliveries > 0 || stamp.copy > 0 || life.is(Life::LICENSED) {
             self.delivered_again(delivery, route)?;

@@ -104,6 +104,9 @@ impl Ledger {
         let held: u64 = self.registry.live_consumers().map(|consumer| consumer.unsettled).sum();
         match scope {
             Scope::Broker => (self.in_flight(scope), self.phase.open_copies.saturating_sub(held)),
+            Scope::Producer if self.info.producer.is_some() => {
+                (self.in_flight(scope).max(self.phase.submissions.in_hand()), 0)
+            }
             _ => (self.in_flight(scope) + assumed, 0),
         }
     }

@@ -82,6 +82,9 @@ impl Ledger {
                 _ if is_lost && life.is(Life::ACK_ISSUED) && life.executions == 0 => {
                     (0, "was acked and never worked")
                 }
+                _ if is_lost && self.is_submitted(id) && life.deliveries == 0 => {
+                    (0, "was promised and never arrived")
+                }
                 _ if is_lost => (0, "was lost"),
                 _ if route.forbids_repeats && life.executions > 1 => (2, "was worked twice"),
                 _ => (3, *self.phase.blamed.get(&id)?),

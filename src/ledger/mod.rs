@@ -15,6 +15,7 @@ mod licence;
 mod life;
 mod parked;
 mod phase;
+mod promise;
 mod publish;
 mod registry;
 mod settlement;
@@ -37,6 +38,7 @@ use life::Lives;
 pub use life::{Life, State};
 pub use parked::Stray;
 pub use phase::{Phase, Repeats, RouteTally};
+pub use promise::Submissions;
 pub use registry::{LinkRecord, Registry};
 pub use sink::EventSink;
 pub use snapshot::{Backlog, DrainSnapshot, PendingCopy, Signs, Wait};
@@ -77,6 +79,7 @@ pub struct Ledger {
     /// The latency of the message that the latest event executed for the first time, if it did.
     pub new_latency_us: Option<u64>,
     lives: Lives,
+    submissions: rustc_hash::FxHashMap<MessageId, promise::Submission>,
     /// What each message of a route under the gate has done to it, once that has been learned.
     usual_effects: BTreeMap<RouteId, Vec<EffectId>>,
     destinations: BTreeMap<EffectId, forward::Destination>,
@@ -116,6 +119,7 @@ impl Ledger {
             new_latency_us: None,
             usual_effects: BTreeMap::new(),
             destinations: BTreeMap::new(),
+            submissions: <_>::default(),
             lives: Lives::new(lineage.total()),
             family_sizes: (0..info.routes.len()).map(|route| info.family_size(route)).collect(),
             snapshots: Vec::new(),
@@ -151,6 +155,13 @@ impl Ledger {
             Event::Forwarded(forward) => self.forwarded(forward)?,
             Event::Followed(_, forward, trail) => self.followed(*forward, trail)?,
             Event::Parked(message, why) => self.parked(*message, why)?,
+
+            &Event::Submitted(message, lag_us) => self.submitted(message, lag_us)?,
+            Event::Promised(message) => self.promised(*message)?,
+            Event::Unpromised(_, why) => self.unpromised(why),
+            Event::ProducerSentTo(to) => self.phase.submissions.destinations.push(to.clone()),
+            Event::Unroutable(message) => self.submission_unroutable(*message),
+            Event::ProducerStalled => self.phase.submissions.stalled = true,
 
             Event::Delivered(delivery) => self.delivered(*delivery)?,
             Event::Corrupt(delivery) => self.lives.life(delivery.stamp.message)?.set(Life::CORRUPT),
@@ -277,6 +288,10 @@ impl Ledger {
     /// demand, those so far.
     fn planned(&self) -> impl Iterator<Item = (RouteId, Range<MessageId>)> + '_ {
         self.lineage.planned(self.closed.len()).map(|(route, ids)| {
+            // Spares for a user's producer are taken from the end.
+            if self.is_on_offer(ids.start) {
+                return (route, ids);
+            }
             let most = self.phase.routes[route].planned.min(ids.len() as u64);
             (route, ids.start..ids.start + most as u32)
         })

@@ -127,6 +127,7 @@ pub struct Phase {
     pub late_acks: u64,
     /// Messages accepted, arrived or owed.
     pub expected: u64,
+    pub submissions: super::Submissions,
     pub(super) open_copies: u64,
     pub(super) unworked: u64,
     pub(super) owed: u64,
@@ -202,6 +203,7 @@ impl Phase {
             ending: None,
             late_acks: 0,
             expected: 0,
+            submissions: <_>::default(),
             open_copies: 0,
             unworked: 0,
             owed: 0,
@@ -295,7 +297,8 @@ impl Ledger {
     /// more. Work may still be missing.
     pub fn is_settled(&self) -> bool {
         let holds_any = self.registry.live_consumers().any(|consumer| consumer.unsettled > 0);
-        self.phase.open_copies + self.registry.unconfirmed == 0 && !holds_any
+        self.phase.open_copies + self.registry.unconfirmed + self.phase.submissions.unsent == 0
+            && !holds_any
     }
 
     /// Whether nobody is waiting for anything, the broker's answer to a publish included.

@@ -25,31 +25,37 @@ impl Ledger {
 
     /// The copy exists, as of `lag_us` ago.
     pub(super) fn count_copy(&mut self, stamp: Stamp, route: RouteId, lag_us: u64) -> Applied {
-        let life = self.lives.life(stamp.message)?;
-        if life.copies == 0 {
-            life.set_sent_us(self.now_us.saturating_sub(lag_us));
-            self.phase.routes[route].first_publishes += 1;
-            self.phase.first_publish_us.get_or_insert(self.now_us);
-            self.phase.generator_lag_us = self.phase.generator_lag_us.max(lag_us);
-            if self.lineage.parent(stamp.message).is_none() {
-                self.phase.produced = (self.phase.produced.0 + 1, self.now_us);
-                if self.info.batches[self.lineage.batch(stamp.message)].on_demand {
-                    let mut family = Some((route, 1));
-                    while let Some((route, size)) = family {
-                        self.phase.routes[route].planned += size;
-                        family = self.info.routes[route]
-                            .fanout
-                            .map(|it| (it.to, size * u64::from(it.children)));
-                    }
-                }
-            }
+        if self.lives.life(stamp.message)?.copies == 0 && !self.is_submitted(stamp.message) {
+            self.set_out(stamp.message, route, lag_us)?;
         }
+        let life = self.lives.life(stamp.message)?;
         life.copies = life.copies.max(stamp.copy.saturating_add(1));
         Ok(())
     }
 
+    /// A message was first published, or submitted.
+    pub(super) fn set_out(&mut self, message: MessageId, route: RouteId, lag_us: u64) -> Applied {
+        self.lives.life(message)?.set_sent_us(self.now_us.saturating_sub(lag_us));
+        self.phase.routes[route].first_publishes += 1;
+        self.phase.first_publish_us.get_or_insert(self.now_us);
+        self.phase.generator_lag_us = self.phase.generator_lag_us.max(lag_us);
+        if self.lineage.parent(message).is_none() {
+            self.phase.produced = (self.phase.produced.0 + 1, self.now_us);
+            if self.info.batches[self.lineage.batch(message)].on_demand {
+                let mut family = Some((route, 1));
+                while let Some((route, size)) = family {
+                    self.phase.routes[route].planned += size;
+                    family = self.info.routes[route]
+                        .fanout
+                        .map(|it| (it.to, size * u64::from(it.children)));
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn republished(&mut self, sending: Sending, route: RouteId) -> Applied {
-        let mark = self.why_republished(sending, route);
+        let mark = self.why_republished(sending, route).or_else(|| self.why_sent_again(sending));
         self.phase.marks.extend(mark.map(|mark| (sending.stamp, mark)));
         if self.is_retry(sending, route) {
             self.phase.signs[route].retries += 1;
@@ -75,6 +81,10 @@ impl Ledger {
     pub(super) fn accepted(&mut self, sending: Sending) -> Applied {
         let route = self.route_of(sending.stamp.message)?;
         self.phase.routes[route].accepted += 1;
+        if self.is_from_users_producer(sending) {
+            self.answered(sending)?;
+            return self.submission_stored(sending.stamp);
+        }
         // A worker can be done with a copy before its publisher hears of it.
         if !self.lives.copy(sending.stamp)?.has_arrived() {
             self.set_open(sending.stamp, route, true)?;
@@ -88,6 +98,7 @@ impl Ledger {
         self.lives.life(sending.stamp.message)?.set(Life::ASSUMED);
         match self.is_retry(sending, self.route_of(sending.stamp.message)?) {
             true => self.note_assumed_retry(sending.stamp),
+            false if self.is_from_users_producer(sending) => {}
             false => drop(self.lives.copy(sending.stamp)?.put(CopyState::DISPENSABLE, true)),
         }
         self.accepted(sending)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Applied, ExcuseSummary, FaultRecord, Inconsistent, Ledger, Life, Repeats, RouteTally, State,
-    Trace,
+    Submissions, Trace,
 };
 use crate::model::{
     event::{AuditEnd, DrainEnd, Impact},
@@ -32,6 +32,9 @@ pub struct PhaseSummary {
     /// What the gate learned of the handler in this phase.
     #[serde(default)]
     pub traces: Vec<Trace>,
+    /// What the user's producer was given; `null` if nothing.
+    #[serde(default)]
+    pub submissions: Option<Submissions>,
     pub ending: Option<DrainEnd>,
     /// Where work was stuck when a drain stalled.
     pub stuck: Vec<String>,
@@ -95,6 +98,9 @@ pub struct RouteSummary {
     pub acked_without_work: u64,
     /// Those of the lost that an acked parent owed, and nobody published.
     pub never_published: u64,
+    /// Those of the lost that the user's producer promised, and the broker never took.
+    #[serde(default)]
+    pub promised_only: u64,
     /// Those of the lost that were worked, and had a later copy accepted that is nowhere.
     #[serde(default)]
     pub copy_missing: u64,
@@ -177,6 +183,7 @@ impl Ledger {
             planned: phase.sum(|route| route.planned),
             skipped: phase.skipped.clone(),
             traces: phase.traces.clone(),
+            submissions: (phase.submissions.submitted > 0).then(|| phase.submissions.clone()),
             ending: phase.ending,
             late_acks: phase.late_acks,
             stuck: phase.stuck.clone(),
@@ -254,11 +261,16 @@ impl Ledger {
         for (route, ids) in Vec::from_iter(self.planned()) {
             for id in ids {
                 let Some(life) = self.lives.get(id) else { continue };
+                if life.state().is_none() && self.is_on_offer(id) {
+                    continue;
+                }
                 if !life.is(Life::PUBLISHED) && self.is_forestalled(id) {
                     continue;
                 }
                 let lost = audited && life.is_surely_lost(self.info.routes[route].evidence);
-                routes[route].count(life, lost, |metric| self.phase.sample(metric, id));
+                let is_submitted = self.is_submitted(id);
+                routes[route]
+                    .count(life, lost, is_submitted, |metric| self.phase.sample(metric, id));
                 let metrics = [Metric::WorstDeliveries, Metric::WorstExecutions];
                 for (index, count) in [life.deliveries, life.executions].into_iter().enumerate() {
                     if count > worst[index] {
@@ -387,10 +399,16 @@ impl Ledger {
             errors
                 .map(|(client, why)| format!("{} cannot connect: {why}", client.name(&self.info))),
         );
+        let unsent = self.phase.submissions.unsent;
         let waits = [
             (self.phase.unworked, "acked message", "with no sign of work"),
             (self.registry.unconfirmed, "message", "published, with no answer from the broker"),
-            (self.phase.owed, "message", "owed by acked parents and not published"),
+            (
+                self.phase.owed.saturating_sub(unsent),
+                "message",
+                "owed by acked parents and not published",
+            ),
+            (unsent, "message", "promised by the producer and not on the broker"),
         ];
         let waits = waits.into_iter().filter(|(count, ..)| *count > 0);
         lines.extend(waits.map(|(count, noun, what)| format!("{} {what}", counted(count, noun))));
@@ -400,8 +418,14 @@ impl Ledger {
 }
 
 impl RouteSummary {
-    fn count(&mut self, life: &Life, lost: bool, mut sample: impl FnMut(Metric)) {
-        if !life.is(Life::PUBLISHED) {
+    fn count(
+        &mut self,
+        life: &Life,
+        lost: bool,
+        is_submitted: bool,
+        mut sample: impl FnMut(Metric),
+    ) {
+        if !life.is(Life::PUBLISHED) && !is_submitted {
             self.unpublished += 1;
             sample(Metric::Unpublished);
         }
@@ -430,7 +454,8 @@ impl RouteSummary {
                 && life.is(Life::ACK_ISSUED)
                 && (life.executions == 0 || life.is(Life::HALF_DONE));
             self.acked_without_work += u64::from(published && unworked);
-            self.never_published += u64::from(!published);
+            self.never_published += u64::from(!published && !is_submitted);
+            self.promised_only += u64::from(!published && is_submitted);
             self.copy_missing += u64::from(published && !unworked && life.is(Life::COPY_MISSING));
         }
     }

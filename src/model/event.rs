@@ -49,6 +49,20 @@ pub enum Event {
     /// The message is the one that was forwarded.
     Followed(MessageId, ForwardId, Trail),
 
+    /// The message was given to a user's producer, this many microseconds later than intended.
+    Submitted(MessageId, u64),
+    /// The producer answered 2xx, so the message must arrive.
+    Promised(MessageId),
+    /// The producer did this instead, so the message may arrive or not.
+    Unpromised(MessageId, Box<str>),
+    /// The producer published a submission here, and not straight to its route, for the first time
+    /// in the phase.
+    ProducerSentTo(String),
+    /// The broker had no queue for one of the producer's copies of it.
+    Unroutable(MessageId),
+    /// The producer promised nothing for too long.
+    ProducerStalled,
+
     Delivered(Delivery),
     /// The body of this delivery is not the one published.
     Corrupt(Delivery),
@@ -278,6 +292,10 @@ impl Event {
             | Self::Followed(message, ..)
             | Self::Parked(message, _) => Some(message),
             Self::Forwarded(ref forward) => Some(forward.message),
+            Self::Submitted(message, _)
+            | Self::Promised(message)
+            | Self::Unroutable(message)
+            | Self::Unpromised(message, _) => Some(message),
             _ => self.stamp().map(|stamp| stamp.message),
         }
     }

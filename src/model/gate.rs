@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::identity::RouteId;
 
+/// Stands for the user's producer where the gate names a route. No route may be called so.
+pub const PRODUCER: &str = "producer";
+
 macro_rules! phases {
     ($($phase:ident $name:literal: $title:literal,)*) => {
         /// One phase of the gate.

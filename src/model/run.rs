@@ -33,6 +33,9 @@ pub struct RunInfo {
     pub stated_redelivery_delay_ms: u64,
     #[serde(default)]
     pub gate: Option<GateInfo>,
+    /// The route whose messages are submitted to the user's own producer.
+    #[serde(default)]
+    pub producer: Option<RouteId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

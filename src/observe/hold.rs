@@ -78,6 +78,10 @@ impl Hold {
         }
     }
 
+    pub(super) fn is_aimed(&self) -> bool {
+        self.state == State::Aimed
+    }
+
     /// Whether a frame or a call is being held back.
     pub fn has_caught(&self) -> bool {
         Arc::strong_count(&self.guards) > 1
@@ -107,6 +111,9 @@ impl<S: EventSink> Observer<S> {
         // A broker that is shutting down waits for its client's reply.
         if self.hold.state == State::Free || self.connection(link).parting.is_some() {
             return None;
+        }
+        if self.is_producer() {
+            return self.holds_publish(facts);
         }
         let mut acks = Vec::new();
         for fact in facts {

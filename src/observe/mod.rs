@@ -10,6 +10,7 @@ mod hold;
 mod ids;
 mod index;
 mod probe;
+mod producer;
 mod publish;
 mod route;
 mod settle;
@@ -54,6 +55,8 @@ pub struct Observer<S> {
     /// Deliveries that ended unsettled with their consumer, by the name that an ack would use.
     orphans: FxHashMap<Name, Vec<(LinkId, Delivery)>>,
     claims: claim::Claims,
+    /// Where a producer has published in this phase.
+    destinations: Vec<String>,
     pub hold: Hold,
 }
 
@@ -106,6 +109,11 @@ pub enum Notice {
     AutoAcked,
     /// The worker subscribed to this queue, which is not its input.
     OtherQueue(String),
+    /// A producer published a message with this many submissions' ids in it, and not one.
+    Unidentified {
+        ids: usize,
+        is_on_route: bool,
+    },
     /// It is a delivery of someone else's message, and must be kept from the worker.
     Foreign,
     /// The same for one that comes from a route of the run that does not feed this one.
@@ -114,7 +122,7 @@ pub enum Notice {
 
 impl<S: EventSink> Observer<S> {
     pub fn new(route: Arc<ObservedRoute>, client: Client, sink: Arc<S>) -> Self {
-        let (connections, transactions, orphans, claims, hold) = Default::default();
+        let (connections, transactions, orphans, claims, destinations, hold) = Default::default();
         Self {
             route,
             client,
@@ -124,6 +132,7 @@ impl<S: EventSink> Observer<S> {
             transactions,
             orphans,
             claims,
+            destinations,
             hold,
         }
     }
@@ -223,9 +232,18 @@ impl<S: EventSink> Observer<S> {
             Fact::AckedByName(name) => return self.acked_by_name(name),
             Fact::AckedInVain(name) => self.acked_in_vain(link, name),
             Fact::Terms(terms) => self.connection(link).terms = terms,
+            Fact::Unroutable(ref message) if self.is_producer() => {
+                self.returned_to_producer(message)
+            }
             Fact::Unroutable(ref message) => self.unroutable(message),
             Fact::Published { publish, ref queue, ref message, confirming, transaction } => {
                 let terms = std::mem::take(&mut self.connection(link).terms);
+                if self.is_producer() {
+                    let (sent, notice) = self.produced(link, (queue, terms), message);
+                    let confirm = confirming.then_some(publish);
+                    sent.into_iter().for_each(|it| self.follow(it, confirm, transaction));
+                    return Some(notice);
+                }
                 if let Some(stamp) = self.dead_lettered(queue, message) {
                     return Some(Notice::Label(stamp.headers(&self.route.run, &message.body)));
                 }
@@ -332,5 +350,6 @@ impl<S: EventSink> Observer<S> {
         self.abandon_transactions(None);
         self.orphans.clear();
         self.forget_claims();
+        self.destinations.clear();
     }
 }

@@ -146,7 +146,7 @@ impl Probe {
     }
 
     /// Says whether it is the target.
-    pub(super) fn delivered(&mut self, message: MessageId) -> bool {
+    pub fn delivered(&mut self, message: MessageId) -> bool {
         let is_target = self.target == Some(message);
         self.deliveries += u32::from(is_target);
         is_target

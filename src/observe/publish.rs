@@ -40,6 +40,17 @@ enum Purpose {
 }
 
 impl SentMessage {
+    /// A copy for its own route, which shows no work.
+    pub(super) fn of_copy(copy: Sending) -> Self {
+        Self {
+            link: copy.link,
+            process: None,
+            worked: Vec::new(),
+            what: Purpose::Retry(copy),
+            forward: None,
+        }
+    }
+
     fn copy(&self) -> Option<Sending> {
         match self.what {
             Purpose::Retry(sending) | Purpose::Child(sending, _) => Some(sending),

@@ -26,7 +26,7 @@ impl<S: EventSink> Observer<S> {
                         .delivered_among(&ids)
                         .into_iter()
                         .chain(self.retried(&[], message));
-                    named.extend(about);
+                    named.extend(about.chain(self.submissions_in(message)));
                     let label = match queue {
                         _ if **queue == *self.route.output => String::new(),
                         _ if **queue == *self.route.input => "a retry".to_owned(),

@@ -6,7 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ledger::{Ledger, Trace},
-    model::{check::Verdict, gate::GatePhase, text::counted},
+    model::{
+        check::Verdict,
+        gate::{GatePhase, PRODUCER},
+        text::counted,
+    },
 };
 
 /// The gate's account of what it did, and did not do.
@@ -62,7 +66,8 @@ impl GateReport {
         let cells = || rows.values().flatten().flatten();
         let mut tallies =
             phases.iter().flat_map(|it| info.routes().map(|id| &it.routes[id].events));
-        let repeated = tallies.any(|it| it.repeated_executions.total() > 0);
+        let is_users = ledger.info.routes[info.route].concurrency.is_none();
+        let repeated = is_users && tallies.any(|it| it.repeated_executions.total() > 0);
         let is_witnessed = info.routes().all(|route| ledger.info.routes[route].evidence);
         let was_tempted = phases.iter().any(|it| it.name == GatePhase::Duplicate.name());
         Some(Self {
@@ -116,10 +121,9 @@ impl GateReport {
 impl Trace {
     /// "delivered → http POST /charge → ack".
     pub fn drawn(&self) -> String {
-        let start = self
-            .after_failure_of
-            .as_ref()
-            .map_or("delivered".to_owned(), |it| format!("{it} fails"));
+        let first = if self.route.as_deref() == Some(PRODUCER) { "submitted" } else { "delivered" };
+        let start =
+            self.after_failure_of.as_ref().map_or(first.to_owned(), |it| format!("{it} fails"));
         let start = self.route.as_ref().map_or(start.clone(), |route| format!("{route}: {start}"));
         let end =
             self.steps.is_empty().then(|| "nothing more, until it is delivered again".to_owned());

@@ -7,6 +7,7 @@ mod fixed;
 mod gate;
 mod handle;
 mod invariants;
+mod producer;
 mod queues;
 mod search;
 mod steps;
@@ -60,7 +61,9 @@ pub fn open_files(plan: &Plan) -> u64 {
             None => 1,
         })
     });
-    OWN + workers.sum::<u64>()
+    let producer =
+        plan.own_producer.iter().map(|it| USERS_WORKER + u64::from(it.submit.concurrency.0));
+    OWN + workers.chain(producer).sum::<u64>()
 }
 
 /// Whatever ends the run, its faults are undone and its queues removed before this returns.

@@ -80,7 +80,7 @@ pub(super) async fn declare(
     let requests = ours.map(async |QueuePlan { name, route, is_output, is_bound, .. }| {
         let queue = &plan.routes[route].queue;
         // A quorum queue would store results that are not persistent, and so hide that.
-        let kind = is_bound.then(|| "classic".to_owned());
+        let kind = (is_bound && is_output).then(|| "classic".to_owned());
         let kind = kind.or(queue.kind.as_ref().map(|kind| kind.value.clone()));
         // They are under test on the input. On the output they could only lose evidence.
         let settings = queue.settings.0.iter().filter(|_| !is_output);
@@ -98,14 +98,26 @@ pub(super) async fn bind_outputs(
     claim: &Claim,
     routes: &[RouteId],
 ) -> Result<()> {
-    let Workload { plan, driver, .. } = workload;
+    let plan = &workload.plan;
     for &route in routes {
         let wanted = plan.routes[route].worker.as_ref().and_then(|it| it.evidence.exchange());
-        let Some(((exchange, key), exchanges)) = wanted.zip(driver.exchanges()) else { continue };
-        let (what, queue) = (format!("bind to the exchange {exchange}"), plan.output_queue(route));
-        if ask(&what, exchanges.bind(&queue, exchange, key)).await? {
-            lock(&claim.exchanges).push(exchange.to_owned());
-        }
+        let Some(wanted) = wanted else { continue };
+        bind(workload, claim, &plan.output_queue(route), wanted).await?;
+    }
+    Ok(())
+}
+
+/// Makes the exchange if there is none, and notes that.
+pub(super) async fn bind(
+    workload: &Workload,
+    claim: &Claim,
+    queue: &str,
+    (exchange, key): (&str, &str),
+) -> Result<()> {
+    let Some(exchanges) = workload.driver.exchanges() else { return Ok(()) };
+    let what = format!("bind to the exchange {exchange}");
+    if ask(&what, exchanges.bind(queue, exchange, key)).await? {
+        lock(&claim.exchanges).push(exchange.to_owned());
     }
     Ok(())
 }

@@ -38,8 +38,9 @@ pub(super) struct Run<'a> {
     pub context: Arc<FaultContext>,
     pub faults: Faults,
     pub learned: BTreeMap<RouteId, Learned>,
+    pub learned_of_producer: Learned,
     /// Present once the run's queues may exist.
-    claim: Option<queues::Claim>,
+    pub claim: Option<queues::Claim>,
     /// The first phase's evidence could not be read, so the others could prove nothing either.
     pub is_futile: bool,
 }
@@ -69,6 +70,7 @@ impl<'a> Run<'a> {
             context,
             faults: Faults::default(),
             learned: BTreeMap::new(),
+            learned_of_producer: Learned::default(),
             claim: None,
             is_futile: false,
         }
@@ -157,7 +159,15 @@ impl<'a> Run<'a> {
                 );
             }
             &Action::Gate { phase, batch } => self.gate_phase(phase, batch).await?,
-            &Action::Publish { batch, pace } => self.publish(batch, pace).await?,
+            &Action::ProducerGate { phase, batch } => self.producer_phase(phase, batch).await?,
+            &Action::Publish { batch, pace } => {
+                self.publish(self.workload.lineage.roots(batch), pace).await?
+            }
+            &Action::Submit { batch, count, pace } => {
+                let first = self.workload.lineage.roots(batch).start;
+                self.start_producer().await?;
+                self.publish(first..first + count, pace).await?
+            }
             &Action::PauseRoute { route, paused } => self.pause_route(route, paused),
             Action::Faults(faults) => self.start_faults(faults).await,
             Action::Wait(trigger) => self.wait(trigger).await,
@@ -168,7 +178,7 @@ impl<'a> Run<'a> {
     }
 
     pub async fn close_phase(&mut self, plan: DrainPlan) -> Result<()> {
-        let end = drain::wait(&self.workload, plan).await;
+        let end = self.drain(plan).await?;
         if end == DrainEnd::Stalled {
             self.rule_out_an_absent_broker().await?;
         }
@@ -233,6 +243,9 @@ impl<'a> Run<'a> {
         if let Some(claim) = &self.claim {
             queues::declare(&self.workload, claim, routes, MadeBy::Workers).await?;
         }
+        if self.plan.own_producer.as_ref().is_some_and(|it| it.declares) {
+            self.start_producer().await?;
+        }
         routes.iter().for_each(|&route| self.context.workers.start(&self.workload, route));
         self.workload.externals_ready(routes).await?;
         if let Some(claim) = &self.claim {
@@ -280,9 +293,13 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    async fn publish(&self, batch: usize, pace: Option<Pace>) -> Result<()> {
-        let (began, messages) = (Instant::now(), self.workload.lineage.roots(batch));
+    async fn publish(&self, messages: Range<MessageId>, pace: Option<Pace>) -> Result<()> {
+        let began = Instant::now();
         self.produce(messages.clone(), pace).await?;
+        if self.has_producer_stalled() {
+            self.observe(Verdict::Inconclusive, "the producer stopped accepting".to_owned());
+            return Ok(());
+        }
         let took = Unit::Seconds.show(began.elapsed().as_secs_f64());
         self.observe(
             Verdict::Pass,
@@ -293,6 +310,9 @@ impl<'a> Run<'a> {
 
     pub async fn produce(&self, messages: Range<MessageId>, pace: Option<Pace>) -> Result<()> {
         let stall = self.drain_plan().publish_stall;
+        if self.recorder.read(|ledger| ledger.is_on_offer(messages.start)) {
+            return self.submit(messages, pace, stall).await;
+        }
         let outcome = workload::produce(&self.workload, messages.clone(), pace, stall).await;
         self.accepted(outcome, messages).await
     }
@@ -325,7 +345,7 @@ impl<'a> Run<'a> {
     }
 
     /// A stall is a finding only if the broker is there, or a fault is keeping it away.
-    async fn rule_out_an_absent_broker(&self) -> Result<()> {
+    pub async fn rule_out_an_absent_broker(&self) -> Result<()> {
         let Err(why) = self.handle.greet().await else { return Ok(()) };
         if self.is_under_fault(Scope::Broker) { Ok(()) } else { Err(why) }
     }

@@ -20,7 +20,7 @@ pub use node::Problem;
 pub use params::Overrides;
 pub use plan::{
     Action, Aim, Condition, DrainPlan, FaultAction, FaultPlan, GatePlan, Need, Offer, Pace, Plan,
-    Signal, Trigger,
+    ProducerPlan, Signal, Trigger,
 };
 pub use queues::QueuePlan;
 pub use schema::schema;

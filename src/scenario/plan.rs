@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use super::{
     At, Problem,
-    spec::{Broker, Invariant, Producer, Route, Until},
+    spec::{Broker, Invariant, Producer, Route, Submit, Until, Worker},
 };
 use crate::{
     broker::Capabilities,
@@ -24,6 +24,7 @@ pub struct Plan {
     pub info: RunInfo,
     pub broker: At<Broker>,
     pub producer: Producer,
+    pub own_producer: Option<ProducerPlan>,
     pub routes: Vec<Route>,
     /// The actions of each numbered step.
     pub steps: Vec<Vec<Action>>,
@@ -50,6 +51,12 @@ pub enum Action {
         batch: usize,
         pace: Option<Pace>,
     },
+    /// Through the user's producer. The rest of the batch replaces what that does not promise.
+    Submit {
+        batch: usize,
+        count: u32,
+        pace: Option<Pace>,
+    },
     PauseRoute {
         route: RouteId,
         paused: bool,
@@ -64,6 +71,22 @@ pub enum Action {
         phase: GatePhase,
         batch: usize,
     },
+    /// The same for the user's producer.
+    ProducerGate {
+        phase: GatePhase,
+        batch: usize,
+    },
+}
+
+/// The user's own producer.
+#[derive(Clone, Debug)]
+pub struct ProducerPlan {
+    pub route: RouteId,
+    /// It is run as a worker is.
+    pub program: Worker,
+    pub submit: Submit,
+    /// It makes the route's queue.
+    pub declares: bool,
 }
 
 /// The settings of the `gate` step.
@@ -209,8 +232,11 @@ impl Plan {
     /// What the gate sends a broker that may be touched. It leaves any other alone.
     fn gate_signals(&self) -> impl Iterator<Item = Signal> {
         self.steps.iter().flatten().filter_map(|action| match action {
-            Action::Gate { phase: GatePhase::BrokerPause, .. } => Some(Signal::Pause),
-            Action::Gate { phase: GatePhase::BrokerRestart, .. } => Some(Signal::Terminate),
+            Action::Gate { phase, .. } | Action::ProducerGate { phase, .. } => match phase {
+                GatePhase::BrokerPause => Some(Signal::Pause),
+                GatePhase::BrokerRestart => Some(Signal::Terminate),
+                _ => None,
+            },
             _ => None,
         })
     }

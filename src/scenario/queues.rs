@@ -22,7 +22,7 @@ impl Plan {
     pub fn queues(&self) -> impl Iterator<Item = QueuePlan> {
         self.routes.iter().enumerate().flat_map(|(index, route)| {
             let worker = route.worker.as_ref();
-            let input = QueuePlan {
+            let mut input = QueuePlan {
                 name: self.info.routes[index].queue.as_str().into(),
                 route: index,
                 is_output: false,
@@ -39,6 +39,13 @@ impl Plan {
                     && worker.evidence.exchange().is_none(),
                 ..input.clone()
             });
+            let producer = self.own_producer.as_ref().filter(|it| it.route == index);
+            input.is_declared_by_worker |= producer.is_some_and(|it| it.declares);
+            // A synthetic worker binds nothing.
+            input.is_bound = producer.is_some_and(|it| !it.declares)
+                && worker.is_none()
+                && !input.is_fixed
+                && route.message.as_ref().is_some_and(|it| it.via.is_some());
             [input].into_iter().chain(output)
         })
     }

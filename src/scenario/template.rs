@@ -11,6 +11,9 @@ static PLACEHOLDER: LazyLock<Regex> =
 /// Three spellings of a message's identity, for fields of different types.
 pub const IDENTITIES: [&str; 3] = ["id", "uuid", "number"];
 
+/// Where a user's producer is to listen.
+pub const PORT: &str = "PORT";
+
 /// What ackcheck sets in a worker's environment.
 pub const VARIABLES: [&str; 13] = [
     "BROKER_URL",
@@ -34,6 +37,13 @@ pub fn names(text: &str) -> impl Iterator<Item = &str> {
 
 pub fn fill(text: &str, value: impl Fn(&str) -> String) -> Cow<'_, str> {
     PLACEHOLDER.replace_all(text, |found: &Captures<'_>| value(&found[1]))
+}
+
+/// Fills one placeholder, and leaves the others.
+pub fn fill_one(text: &str, name: &str, value: &str) -> String {
+    let filled =
+        |found: &Captures<'_>| if found[1] == *name { value } else { &found[0] }.to_owned();
+    PLACEHOLDER.replace_all(text, filled).into_owned()
 }
 
 /// Picks the lines of a worker's output, or the results, that are evidence.

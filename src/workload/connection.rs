@@ -74,7 +74,9 @@ impl Connection {
             let on_frames = matches!(fault.action, FaultAction::Link(Rule::Frames { .. }));
             on_frames && fault.info.scope.covers(client)
         });
-        let via = taps.get(&client).map(|tap| tap.address());
+        // Where the producer is the user's, so is its tap.
+        let is_users = client == Client::Producer && plan.own_producer.is_some();
+        let via = taps.get(&client).filter(|_| !is_users).map(|tap| tap.address());
         let reclaims = match client {
             Client::Worker { route, .. } => plan.routes[route].recover.reclaim,
             Client::Producer => false,

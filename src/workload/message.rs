@@ -4,7 +4,10 @@ use serde::de::IgnoredAny;
 
 use super::Workload;
 use crate::{
-    broker::{Incoming, Outgoing, decoder::Message},
+    broker::{
+        Incoming, Outgoing,
+        decoder::{Headers, Message},
+    },
     ledger::{Arrival, EventSink},
     model::{
         envelope::{Label, MARKER_HEADER, RUN_HEADER, STAMP_HEADER, Stamp},
@@ -36,23 +39,14 @@ impl Workload {
         let (id, route) = (stamp.message, self.lineage.route(stamp.message));
         let spec = &self.plan.routes[route];
         if spec.worker.is_some()
-            && self.lineage.parent(id).is_some()
+            && (self.lineage.parent(id).is_some() || self.plan.info.producer == Some(route))
             && let Some(specimen) = self.externals.specimen(route, id)
         {
             return self.replay(stamp, specimen);
         }
-        let template = spec.message.as_ref().and_then(|message| message.body.as_ref());
-        let body = template.map_or_else(|| self.default_body(id), |it| self.fill_padded(it, id));
+        let (body, own) = self.content(id);
         let mut headers = stamp.headers(&self.plan.info.id, &body);
-        let own = spec.message.iter().flat_map(|message| &message.headers.0);
-        headers
-            .extend(own.map(|(name, value)| (name.value.clone().into(), self.fill(value, id, 0))));
-        if spec.worker.is_some()
-            && template.is_none()
-            && headers.iter().all(|it| it.0 != CONTENT_TYPE)
-        {
-            headers.push((CONTENT_TYPE.into(), "application/json".to_owned()));
-        }
+        headers.extend(own);
         Outgoing {
             queue: self.destinations[route].clone(),
             headers,
@@ -62,16 +56,34 @@ impl Workload {
         }
     }
 
-    /// Another copy of what a user's worker published, whose format only that worker knows.
+    /// Another copy of what a user's program published, whose format only that program knows.
     fn replay(&self, stamp: Stamp, Message { headers: own, body }: Message) -> Outgoing {
         let mut headers = stamp.headers(&self.plan.info.id, &body);
         // The tap reads a typed header as JSON, and it would go out as a string.
         let is_text = |value: &str| serde_json::from_str::<IgnoredAny>(value).is_err();
-        let own =
-            own.into_iter().filter(|(name, it)| !name.starts_with(STAMP_HEADER) && is_text(it));
+        let own = own.into_iter().filter(|(name, it)| {
+            !name.starts_with(STAMP_HEADER) && is_text(it) && self.driver.takes_header(name, it)
+        });
         headers.extend(own.map(|(name, value)| (name.into(), value)));
         let queue = self.queues[self.lineage.route(stamp.message)].clone();
         Outgoing { queue, headers, body, persistent: true, key: self.key(stamp.message) }
+    }
+
+    /// The body and the headers that the scenario gives a message.
+    pub(super) fn content(&self, id: MessageId) -> (Vec<u8>, Headers) {
+        let spec = &self.plan.routes[self.lineage.route(id)];
+        let template = spec.message.as_ref().and_then(|message| message.body.as_ref());
+        let body = template.map_or_else(|| self.default_body(id), |it| self.fill_padded(it, id));
+        let own = spec.message.iter().flat_map(|message| &message.headers.0);
+        let mut headers: Headers =
+            own.map(|(name, value)| (name.value.clone().into(), self.fill(value, id, 0))).collect();
+        if spec.worker.is_some()
+            && template.is_none()
+            && headers.iter().all(|it| it.0 != CONTENT_TYPE)
+        {
+            headers.push((CONTENT_TYPE.into(), "application/json".to_owned()));
+        }
+        (body, headers)
     }
 
     fn key(&self, message: MessageId) -> Option<String> {
@@ -102,7 +114,7 @@ impl Workload {
         self.fill(text, message, room.checked_div(pads).unwrap_or(0)).into_bytes()
     }
 
-    fn fill(&self, text: &str, message: MessageId, pad: usize) -> String {
+    pub(super) fn fill(&self, text: &str, message: MessageId, pad: usize) -> String {
         let value = |name: &str| match name {
             "id" => self.ids.id(message),
             "uuid" => self.ids.uuid(message),

@@ -6,6 +6,7 @@ mod message;
 mod outbox;
 mod pool;
 mod producer;
+mod submit;
 mod worker;
 
 use std::{
@@ -49,6 +50,8 @@ pub struct Workload {
     pub declared: Arc<Declared>,
     /// By route, a dead-letter queue of the worker's own that was unused as the workers started.
     pub vacant_dead_letters: Mutex<BTreeMap<RouteId, Arc<str>>>,
+    /// Present if the producer is the user's own.
+    intake: Option<submit::Intake>,
     ids: Arc<Ids>,
 }
 
@@ -76,6 +79,7 @@ impl Workload {
             queues: routes.iter().map(|route| route.queue.as_str().into()).collect(),
             destinations: (0..routes.len()).map(|route| plan.destination(route)).collect(),
             externals: Externals::default(),
+            intake: None,
             declared: Arc::default(),
             vacant_dead_letters: Mutex::default(),
             ids: Arc::new(Ids::new(&plan.info.id, lineage.clone())),

@@ -1,7 +1,7 @@
 //! The workers that are running, whatever they are made of.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map::Entry},
     sync::{Arc, Mutex, MutexGuard},
 };
 
@@ -67,6 +67,21 @@ impl WorkerPool {
         }
     }
 
+    /// Starts the user's producer, and says whether it had yet to be.
+    pub fn start_producer(&self, workload: &Arc<Workload>) -> bool {
+        let mut members = self.replicas();
+        let Entry::Vacant(place) = members.entry(Client::Producer) else { return false };
+        let replica = external::start(workload.clone(), Client::Producer);
+        place.insert(Member { replica, signals: 0, outages: 0 });
+        true
+    }
+
+    /// Says whether the user's producer had been started.
+    pub async fn stop_producer(&self) -> Result<bool> {
+        let Some(member) = self.replicas().remove(&Client::Producer) else { return Ok(false) };
+        member.replica.stop().await.map(|()| true)
+    }
+
     pub fn within(&self, scope: Scope) -> Vec<Arc<dyn Replica>> {
         let replicas = self.replicas();
         let covered = replicas.iter().filter(|(client, _)| scope.covers(**client));
@@ -114,7 +129,7 @@ impl WorkerPool {
     }
 
     pub async fn stop(&self) -> Result<()> {
-        let replicas = self.within(Scope::Workers);
+        let replicas = self.within(Scope::Broker);
         let stopped = join_all(replicas.iter().map(|replica| replica.stop())).await;
         self.replicas().clear();
         stopped.into_iter().collect()

@@ -68,7 +68,7 @@ async fn publish_all(mut producer: Producer<'_>) -> Result<(), Shortfall> {
 }
 
 /// When each message is meant to go out, whatever became of those before it.
-struct Schedule {
+pub(super) struct Schedule {
     messages: Range<MessageId>,
     released: MessageId,
     pace: Option<Pace>,
@@ -76,14 +76,18 @@ struct Schedule {
 }
 
 impl Schedule {
-    fn due(&self, message: MessageId) -> Option<Instant> {
+    pub fn new(messages: Range<MessageId>, pace: Option<Pace>) -> Self {
+        Self { released: messages.start, messages, pace, began: None }
+    }
+
+    pub fn due(&self, message: MessageId) -> Option<Instant> {
         let Pace { burst, interval_seconds } = self.pace?;
         let turn = (message - self.messages.start) / burst;
         self.began?.checked_add(Duration::from_secs_f64(f64::from(turn) * interval_seconds))
     }
 
     /// The messages that have fallen due since the last call.
-    fn release(&mut self, now: Instant) -> Range<MessageId> {
+    pub fn release(&mut self, now: Instant) -> Range<MessageId> {
         let elapsed = now - *self.began.get_or_insert(now);
         let due = self.pace.map_or(u32::MAX, |Pace { burst, interval_seconds }| {
             let turns = (elapsed.as_secs_f64() / interval_seconds.max(1e-9)) as u32;
@@ -111,12 +115,12 @@ impl<'a> Producer<'a> {
         pace: Option<Pace>,
         stall: Duration,
     ) -> Self {
-        let spec = workload.plan.producer;
+        let spec = &workload.plan.producer;
         Self {
             workload,
             outbox: Outbox::new(spec.window.0, spec.confirm, spec.persistent),
             unaccepted: messages.len() as u32,
-            schedule: Schedule { released: messages.start, messages, pace, began: None },
+            schedule: Schedule::new(messages, pace),
             holds: workload.recorder.holds(),
             progress_at: Instant::now(),
             stall,

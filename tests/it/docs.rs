@@ -33,7 +33,7 @@ fn completed(part: &str) -> Option<String> {
     let keys = match part.split(':').next()? {
         "name" => return Some(part.to_owned()),
         "routes" => part.to_owned(),
-        "broker" | "invariants" => format!("{part}routes: {{ work: {{}} }}"),
+        "broker" | "invariants" | "producer" => format!("{part}routes: {{ work: {{}} }}"),
         "message" => format!("routes:\n work:\n  worker: w\n  {}", under("  ")),
         "stub" => format!("routes:\n work:\n  worker:\n   command: w\n   {}", under("   ")),
         "- run" | "gate" => return None,

@@ -13,6 +13,7 @@ mod inspect;
 mod lies;
 mod own_broker;
 mod pressure;
+mod producer;
 mod pulsar;
 mod purity;
 mod redis;

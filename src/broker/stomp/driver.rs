@@ -33,6 +33,10 @@ impl StompDriver {
 
 #[async_trait]
 impl Connect for StompDriver {
+    fn takes_header(&self, name: &str, value: &str) -> bool {
+        super::validate::header(name, value).is_ok()
+    }
+
     fn capabilities(&self) -> Capabilities {
         self.connector.capabilities()
     }

@@ -159,6 +159,9 @@ impl Story {
         };
         let retry = || Sending { stamp, link: consumers[delivery().consumer as usize].link };
         match verb {
+            "submit" => Event::Submitted(stamp.message, 0),
+            "promise" => Event::Promised(stamp.message),
+            "decline" => Event::Unpromised(stamp.message, "it answered 503".into()),
             "publish" => Event::Published(sending(), self.lag_us),
             "republish" => Event::Published(retry(), 0),
             "reaccept" => Event::Accepted(retry()),
@@ -236,6 +239,7 @@ impl Story {
             }
             "lag" => return self.lag_us = micros(&rest),
             "open" => Event::PhaseOpened,
+            "give_up" => Event::ProducerStalled,
             "audit" => Event::PhaseClosed(Box::new(AuditEnd {
                 unfinished: (rest == "unfinished").then(|| "no marker came back".to_owned()),
                 read_dead_letters: rest.is_empty(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Route, Suspect, some, strays, struck, time};
+use super::{Route, Suspect, producer, some, strays, struck, time};
 use crate::{
     explain::{Kind, cause::Standing},
     ledger::{FaultRecord, Life, RouteSummary, State},
@@ -65,6 +65,9 @@ impl Circumstances {
 
     fn classify(&self, route: &Route, message: MessageId, life: &Life) -> Kind {
         let ledger = route.case.ledger;
+        if let Some(kind) = producer::broken_promise(route, message, life) {
+            return kind;
+        }
         let unsent = life.is(Life::ASSUMED) && life.deliveries == 0;
         let unworked = ledger.info.routes[route.id].evidence
             && (life.executions == 0 || life.is(Life::HALF_DONE));
@@ -169,6 +172,9 @@ fn summary(route: &Route, kind: Kind, group: &Group) -> String {
         Kind::UnconfirmedPublish => format!(
             "The producer took a write for acceptance, and {messages} for route {name} never arrived."
         ),
+        Kind::PromisedBeforePublish | Kind::PromisedWithoutPublish | Kind::Unroutable => {
+            producer::summary(route, kind, &messages)
+        }
         Kind::AckedBeforeWork => format!(
             "The workers of route {name} ack before they work, and were cut off with {messages} \
              acked and not done."
@@ -245,6 +251,9 @@ fn evidence(route: &Route, kind: Kind, group: &Group) -> Vec<String> {
                 .into_iter()
                 .chain(faults)
                 .collect()
+        }
+        Kind::PromisedBeforePublish | Kind::PromisedWithoutPublish | Kind::Unroutable => {
+            [producer::evidence(route, kind)].into_iter().chain(faults).collect()
         }
         Kind::LostInRestart => [delivered].into_iter().chain(restarts(route).map(struck)).collect(),
         Kind::PublishedBeforeSubscription => vec![match first_subscribed_us(route) {

@@ -5,6 +5,7 @@ mod acks;
 mod claims;
 mod losses;
 mod pace;
+mod producer;
 mod repeats;
 mod strays;
 mod stuck;
@@ -55,6 +56,7 @@ const BY_ROUTE: &[Detector] = &[
 pub fn all(case: &Case) -> Vec<Suspect> {
     let routes = case.routes();
     let mut suspects = Vec::from_iter(pace::blocked(case, &routes));
+    suspects.extend(producer::stuck(case));
     for route in &routes {
         suspects.extend(losses::lost(route));
         suspects.extend(BY_ROUTE.iter().filter_map(|detect| detect(route)));

@@ -54,7 +54,7 @@ pub fn blocked(case: &Case, routes: &[Route]) -> Option<Suspect> {
     let ledger = case.ledger;
     let held_up = routes.iter().flat_map(Route::lives).filter(|(message, life)| {
         let tried = life.copies > 0 || ledger.lineage.parent(*message).is_none();
-        tried && !life.is(Life::PUBLISHED)
+        tried && !life.is(Life::PUBLISHED) && !ledger.is_on_offer(*message)
     });
     let suspect = match held_up.count() as u64 {
         0 => {

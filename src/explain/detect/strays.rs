@@ -28,7 +28,10 @@ pub fn classify(route: &Route, message: MessageId, life: &Life) -> Option<(Kind,
     let Some(stray) = stray(route, message, life) else {
         let was_stored = life.is(Life::COPY_MISSING) || !life.is(Life::ACK_ISSUED);
         let is_transient = route.signs.transient.contains(&message);
-        let fits = was_stored && is_transient && restarted_since(life.sent_us());
+        let fits = was_stored
+            && life.is(Life::PUBLISHED)
+            && is_transient
+            && restarted_since(life.sent_us());
         return fits.then_some((Kind::NotPersistent, None));
     };
     let ended = &route.case.ledger.registry.links[stray.link as usize].ended;
@@ -47,13 +50,15 @@ pub fn classify(route: &Route, message: MessageId, life: &Life) -> Option<(Kind,
 /// `sent` is as [`classify`] gave it.
 pub fn suspect(route: &Route, kind: Kind, sent: Option<&str>, count: u64) -> Suspect {
     let (name, messages) = (route.name, counted(count, "message"));
+    let is_submitted = sent.is_none() && route.case.ledger.info.producer == Some(route.id);
+    let who = if is_submitted && route.signs.retries == 0 { "the producer" } else { "a worker" };
     let sent = sent.map_or("a copy".to_owned(), |sent| format!("its {sent}"));
     let how = match kind {
         Kind::Unroutable => format!("{sent}, and {UNROUTABLE}"),
         Kind::NotPersistent => format!("{sent} as not persistent, and the broker restarted"),
         _ => format!("{sent}, and that never arrived"),
     };
-    let summary = format!("Route {name} lost {messages}: a worker published {how}.");
+    let summary = format!("Route {name} lost {messages}: {who} published {how}.");
     let evidence = match kind {
         Kind::Unroutable => vec!["The broker confirms such a publish, and drops it.".to_owned()],
         Kind::NotPersistent => restarts(route).map(struck).collect(),

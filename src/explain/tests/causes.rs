@@ -137,6 +137,12 @@ fn losses() -> Vec<Row> {
         (CopyVanished, "never arrived", sink(1), "start; send w1; deliver w1; execute w1; retry w1'; ack w1; +9s; stall", Lost),
         (Kind::DeadLettered, "1 of them had failed", sink(1),
             "start; send w1; deliver w1; fail w1; reject w1; drain; dead w1", Metric::DeadLettered),
+        (PromisedBeforePublish, "1 of its 2 promises", sink(2).with(|it| it.producer = Some(0)),
+            "start; submit w1..2; promise w1..2; send w1; work w1; fault severs producer; break producer; undo; +9s; stall", Lost),
+        (PromisedWithoutPublish, "whose publish had failed", sink(2).with(|it| it.producer = Some(0)),
+            "start; submit w1..2; send w1; publish w2; refuse w2; promise w1..2; work w1; +9s; stall", Lost),
+        (ProducerStuck, "never made another", sink(2).with(|it| it.producer = Some(0)),
+            "start; submit w1; send w1; promise w1; work w1; fault severs producer; break producer; undo; submit w2; decline w2; give_up; drain", Lost),
         (BodyAltered, "altered 1 message", sink(1), "start; send w1; work w1; corrupt w1; drain", Corrupt),
     ]
 }

@@ -4,6 +4,7 @@ mod forwards;
 mod leases;
 mod limits;
 mod progress;
+mod promises;
 mod repeats;
 mod settlement;
 mod timing;

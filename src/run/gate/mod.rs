@@ -2,6 +2,7 @@
 
 mod points;
 mod poison;
+mod producer;
 mod rest;
 mod round;
 mod trace;
@@ -200,19 +201,20 @@ impl Rounds<'_> {
             GatePhase::Duplicate => return self.duplicate(finished).await,
             GatePhase::HalfOpen => return self.half_open().await,
             GatePhase::ConsumerCancel => return self.cancel().await,
-            GatePhase::BrokerPause => {
-                let lasts = humantime::format_duration(self.plan.pause);
-                self.on_broker(
-                    format!("pause broker for {lasts}"),
-                    Signal::Pause,
-                    Placement::Triggered,
-                )
-            }
-            GatePhase::BrokerRestart => {
-                self.on_broker("restart broker".to_owned(), Signal::Terminate, Placement::Triggered)
+            GatePhase::BrokerPause | GatePhase::BrokerRestart => {
+                self.broker_fault(phase, Placement::Triggered)
             }
         };
         self.under_load(fault, self.plan.messages, Some(self.plan.pace)).await
+    }
+
+    /// The fault of `broker-pause`, or else that of `broker-restart`.
+    fn broker_fault(&self, phase: GatePhase, placement: Placement) -> FaultPlan {
+        let pause = format!("pause broker for {}", humantime::format_duration(self.plan.pause));
+        match phase {
+            GatePhase::BrokerPause => self.on_broker(pause, Signal::Pause, placement),
+            _ => self.on_broker("restart broker".to_owned(), Signal::Terminate, placement),
+        }
     }
 
     fn on_broker(&self, description: String, signal: Signal, placement: Placement) -> FaultPlan {

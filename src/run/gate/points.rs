@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The worker gets this long to react to a signal or a reset before its step goes on.
-const REACTION: Duration = Duration::from_millis(100);
+pub const REACTION: Duration = Duration::from_millis(100);
 /// The burst in which a fault lands by chance, for what shows only under load.
 const BURST: u32 = 20;
 
@@ -36,7 +36,7 @@ pub enum Blow {
 }
 
 impl Blow {
-    fn verb(self) -> &'static str {
+    pub fn verb(self) -> &'static str {
         match self {
             Self::Terminate => "Terminated",
             Self::Kill => "Killed",
@@ -46,7 +46,7 @@ impl Blow {
     }
 
     /// A child's death is not the fault machinery's to carry out.
-    fn action(self) -> Option<FaultAction> {
+    pub fn action(self) -> Option<FaultAction> {
         match self {
             Self::Terminate => Some(FaultAction::Signal(Signal::Terminate)),
             Self::Kill => Some(FaultAction::Signal(Signal::Kill)),

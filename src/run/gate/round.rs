@@ -94,19 +94,27 @@ impl Rounds<'_> {
         self.record(Event::Traced { steps: trace.names(), after_failure_of, route });
     }
 
-    pub async fn publish(&mut self, count: u32, pace: Option<Pace>) -> Result<Range<MessageId>> {
+    pub fn take(&mut self, count: u32) -> Result<Range<MessageId>> {
         ensure!(
             count as usize <= self.unused.len(),
             "the handler has more steps than the gate can try"
         );
         let messages = self.unused.start..self.unused.start + count;
         self.unused.start = messages.end;
+        Ok(messages)
+    }
+
+    pub async fn publish(&mut self, count: u32, pace: Option<Pace>) -> Result<Range<MessageId>> {
+        let messages = self.take(count)?;
         if !self.stalled {
             self.run.produce(messages.clone(), pace).await?;
             // The exchange that they go through may lead nowhere.
             let is_out =
                 |it: &Ledger| it.life(messages.start).is_some_and(|it| it.is(Life::PUBLISHED));
-            self.stalled = !self.read(is_out);
+            self.stalled = match self.read(|it| it.is_on_offer(messages.start)) {
+                true => self.run.has_producer_stalled(),
+                false => !self.read(is_out),
+            };
         }
         Ok(messages)
     }

@@ -185,10 +185,17 @@ fn impact(
             (Impact::Failover, Some(nodes))
         }
         (&FaultAction::Signal(signal), Aim::Broker) => (of_signal(signal), Some(Need::Nodes(1))),
-        (&FaultAction::Signal(signal), _) if on_workers => (of_signal(signal), None),
+        (&FaultAction::Signal(signal), _) if on_workers || plan.own_producer.is_some() => {
+            (of_signal(signal), None)
+        }
         // A worker may answer either by giving up its connection, or by exiting.
         (FaultAction::DependencyError | FaultAction::KillChild, _) if on_workers => {
             (Impact::MaySever, None)
+        }
+        (FaultAction::Duplicate(_), Aim::Clients(Scope::Route(route)))
+            if plan.info.producer == Some(route) =>
+        {
+            return Err(target.problem("`duplicate` cannot make the messages of your own producer"));
         }
         (FaultAction::Duplicate(_), Aim::Clients(Scope::Route(_))) => (Impact::Duplicates, None),
         (FaultAction::Link(Rule::Cancel), _) if on_workers => {

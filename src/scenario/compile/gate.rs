@@ -4,6 +4,7 @@ use std::{iter::successors, time::Duration};
 
 use serde::Deserialize;
 
+use super::producer;
 use crate::{
     model::{
         gate::{GateInfo, GatePhase},
@@ -42,7 +43,11 @@ pub fn compile(
     if let Some(clean) = gate.skip.iter().find(|phase| ***phase == GatePhase::Clean) {
         return Err(clean.problem("`clean` cannot be skipped: the other phases need its trace"));
     }
-    let (route, then) = routes(plan, gate.route.as_ref(), place)?;
+    let (gates_producer, only_producer) = producer::is_gated(plan, gate);
+    let (route, then) = match plan.info.producer.filter(|_| only_producer) {
+        Some(route) => producer::check_only(only).map(|()| (route, Vec::new()))?,
+        None => routes(plan, gate.route.as_ref(), place)?,
+    };
     let params = &plan.info.params;
     let messages = parameter::<Count<1_000_000>>(params, "GATE_MESSAGES")?.0;
     let span = |name| parameter::<Span>(params, name).map(|span| span.0);
@@ -69,13 +74,19 @@ pub fn compile(
     (plan.info.gate, plan.gate) = (Some(info), Some(settings));
     let connect =
         plan.steps.is_empty().then(|| ("The broker answers".to_owned(), vec![Action::Connect]));
-    let steps = phases
-        .into_iter()
-        .map(|phase| (phase.title().to_owned(), vec![add(plan, settings, phase)]));
-    Ok(connect.into_iter().chain(steps).collect())
+    let mut steps = Vec::from_iter(connect);
+    for &phase in phases.iter().filter(|_| !only_producer) {
+        let batch = add(plan, settings, phase.name().to_owned());
+        steps.push((phase.title().to_owned(), vec![Action::Gate { phase, batch }]));
+    }
+    if gates_producer {
+        steps.extend(producer::gate_steps(plan, settings, &phases));
+    }
+    Ok(steps)
 }
 
-fn add(plan: &mut Plan, gate: GatePlan, phase: GatePhase) -> Action {
+/// Adds a phase of this name, and gives its batch.
+pub fn add(plan: &mut Plan, gate: GatePlan, name: String) -> usize {
     let routes = plan.info.gate.iter().flat_map(GateInfo::routes).count() as u32;
     let count = (gate.messages + routes * SPARE_MESSAGES - SPARE_MESSAGES / 2)
         .next_multiple_of(SPARE_MESSAGES);
@@ -90,14 +101,14 @@ fn add(plan: &mut Plan, gate: GatePlan, phase: GatePhase) -> Action {
     });
     plan.payloads.push(super::steps::DEFAULT_PAYLOAD_BYTES);
     plan.info.phases.push(PhaseInfo {
-        name: phase.name().to_owned(),
+        name,
         bounds_lost: true,
         bounds_abandoned: true,
         forbids_dead_letters: false,
     });
     let publish_stall = gate.recovery.max(Duration::from_secs(15));
     plan.drains.push(DrainPlan { until: <_>::default(), stall: gate.recovery, publish_stall });
-    Action::Gate { phase, batch }
+    batch
 }
 
 /// The first route to break, and those down its chain.

@@ -5,6 +5,7 @@ mod checks;
 mod faults;
 pub(super) mod gate;
 mod invariants;
+mod producer;
 mod routes;
 mod steps;
 mod workers;
@@ -50,7 +51,8 @@ pub fn compile(
     let mut plan = Plan {
         info,
         broker: broker(scenario.broker, folder)?,
-        producer: *scenario.producer,
+        producer: scenario.producer.value,
+        own_producer: None,
         routes: Vec::new(),
         steps: Vec::new(),
         payloads: Vec::new(),
@@ -62,8 +64,14 @@ pub fn compile(
         resolved: String::new(),
         secrets: <_>::default(),
     };
-    workers::prepare(&mut scenario.routes.value, &inputs.workers, folder)?;
+    workers::prepare(
+        &mut scenario.routes.value,
+        &inputs.workers,
+        folder,
+        plan.producer.command.is_some(),
+    )?;
     routes::compile(&mut plan, scenario.routes)?;
+    producer::compile(&mut plan, scenario.producer.place)?;
     workers::check_queue_names(&plan)?;
     steps::compile(&mut plan, &scenario.steps, &inputs.only)?;
     routes::check_picks(&plan)?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{chaos, checks, faults, gate};
+use super::{chaos, checks, faults, gate, producer};
 use crate::{
     model::{
         check::{Bound, Check, Comparison, Limit},
@@ -303,10 +303,11 @@ impl Compiler<'_> {
             on_demand: false,
         });
         self.plan.payloads.push(publish.payload.map_or(DEFAULT_PAYLOAD_BYTES, |size| size.0));
-        Ok((
-            format!("Publish {}", counted(publish.count.0.into(), "message")),
-            Action::Publish { batch, pace },
-        ))
+        let action = match Some(self.plan.info.batches[batch].route) == self.plan.info.producer {
+            true => producer::submit(self.plan, publish, pace, place)?,
+            false => Action::Publish { batch, pace },
+        };
+        Ok((format!("Publish {}", counted(publish.count.0.into(), "message")), action))
     }
 
     fn wait(&self, wait: &Wait, place: Place) -> Result<Trigger, Problem> {

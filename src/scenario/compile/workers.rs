@@ -19,6 +19,7 @@ pub fn prepare(
     routes: &mut Named<Route>,
     commands: &[String],
     folder: Option<&Path>,
+    has_producer: bool,
 ) -> Result<(), Problem> {
     let folder = Path::new(".").join(folder.unwrap_or(Path::new("")));
     for (_, route) in &mut routes.0 {
@@ -56,7 +57,7 @@ pub fn prepare(
             ..Route::default()
         };
     }
-    routes.0.iter().try_for_each(|(_, route)| check(route))
+    routes.0.iter().try_for_each(|(_, route)| check(route, has_producer))
 }
 
 /// To feed a route is to fan out to it with one child.
@@ -118,9 +119,19 @@ fn refuse_synthetic_settings(route: &Route) -> Result<(), Problem> {
     })
 }
 
-fn check(route: &Route) -> Result<(), Problem> {
-    route.message.iter().try_for_each(|message| check_message(message, route))?;
+fn check(route: &Route, has_producer: bool) -> Result<(), Problem> {
+    route.message.iter().try_for_each(|message| check_message(message, route, has_producer))?;
     let Some(worker) = &route.worker else { return Ok(()) };
+    check_program(worker, &[])?;
+    let status = worker.stub.fail.iter().filter_map(|fail| fail.status);
+    if let Some(status) = status.into_iter().find(|status| !(400..600).contains(&status.value)) {
+        return Err(status.problem("expected an HTTP status from 400 to 599"));
+    }
+    check_evidence(&worker.evidence, route).map_err(|why| worker.evidence.problem(why))
+}
+
+/// `placeholders` are those that its `env` may hold besides the usual variables.
+pub fn check_program(worker: &At<Worker>, placeholders: &[&str]) -> Result<(), Problem> {
     if worker.command.is_some() && worker.compose.is_some() {
         return Err(worker.problem("give `command` or `compose`, not both"));
     }
@@ -138,14 +149,9 @@ fn check(route: &Route) -> Result<(), Problem> {
         if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
             return Err(name.problem("a variable needs a name without =, and cannot hold a NUL"));
         }
-        check_placeholders(value, &VARIABLES)?;
+        check_placeholders(value, &[&VARIABLES[..], placeholders].concat())?;
     }
-    check_dependencies(worker)?;
-    let status = worker.stub.fail.iter().filter_map(|fail| fail.status);
-    if let Some(status) = status.into_iter().find(|status| !(400..600).contains(&status.value)) {
-        return Err(status.problem("expected an HTTP status from 400 to 599"));
-    }
-    check_evidence(&worker.evidence, route).map_err(|why| worker.evidence.problem(why))
+    check_dependencies(worker)
 }
 
 fn check_dependencies(worker: &Worker) -> Result<(), Problem> {
@@ -203,7 +209,7 @@ fn check_evidence(evidence: &Evidence, route: &Route) -> Result<(), String> {
     }
 }
 
-fn check_message(message: &At<Message>, route: &Route) -> Result<(), Problem> {
+fn check_message(message: &At<Message>, route: &Route, has_producer: bool) -> Result<(), Problem> {
     let in_headers = [&IDENTITIES[..], &["key", "children"]].concat();
     for (name, value) in &message.headers.0 {
         if name.starts_with(STAMP_HEADER) {
@@ -215,7 +221,7 @@ fn check_message(message: &At<Message>, route: &Route) -> Result<(), Problem> {
         if via.exchange.is_empty() {
             return Err(via.problem("leave `via` out to publish straight to the queue"));
         }
-        if route.worker.is_none() && route.queue.name.is_none() {
+        if route.worker.is_none() && route.queue.name.is_none() && !has_producer {
             return Err(
                 via.problem("`via` needs a `worker` that binds the queue, or a `queue.name`")
             );

@@ -2,6 +2,7 @@
 
 mod fault;
 mod fault_kind;
+mod producer;
 mod route;
 mod step;
 mod worker;
@@ -10,6 +11,7 @@ use std::{path::PathBuf, time::Duration};
 
 pub use fault::{Chaos, Fault, When};
 pub use fault_kind::FaultKind;
+pub use producer::{Producer, QueueMaker, Submit};
 pub use route::{
     Ack, AckWhen, Adapter, Breaker, Emit, FailRule, FanoutSpec, MadeBy, Recover, Recycle,
     RecycleBy, Route, Then, Work,
@@ -110,30 +112,4 @@ pub struct Fix {
     /// Laid over the scenario by --fixed: keys merge, a null removes one, anything else replaces.
     #[schemars(with = "serde_json::Value")]
     pub change: IgnoredAny,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Producer {
-    /// The most publishes awaiting the broker's answer. Default 1000.
-    pub window: Count<MAX_WINDOW>,
-    /// With false, a write is taken for acceptance and never repeated.
-    pub confirm: bool,
-    pub persistent: bool,
-    /// Default 10s.
-    pub heartbeat: Span,
-    /// Reconnect and republish when the broker has answered nothing for this long. Default never.
-    pub confirm_timeout: Option<Span>,
-}
-
-impl Default for Producer {
-    fn default() -> Self {
-        Self {
-            window: DEFAULT_WINDOW,
-            confirm: true,
-            persistent: true,
-            heartbeat: DEFAULT_HEARTBEAT,
-            confirm_timeout: None,
-        }
-    }
 }

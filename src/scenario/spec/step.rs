@@ -44,7 +44,8 @@ pub enum Step {
 pub struct Gate {
     /// Phases to leave out. The verdict line names them.
     pub skip: Vec<At<GatePhase>>,
-    /// Default each route that has a `worker`, if they are one chain.
+    /// Only this route's worker, or only the `producer`. Default each route that has a `worker`,
+    /// if they are one chain, and then your producer.
     pub route: Option<At<String>>,
 }
 

@@ -13,7 +13,7 @@ use super::{ReplicaProcess, route::ExternalRoute};
 use crate::{
     host::OutputBlock,
     model::{
-        event::Scope,
+        event::{Client, Scope},
         identity::{MessageId, RouteId},
     },
     observe::{Actor, Probe},
@@ -28,6 +28,12 @@ pub struct GatedRoute<'a> {
 }
 
 impl Workload {
+    pub fn gated_producer(&self) -> Option<GatedRoute<'_>> {
+        let process = self.externals.processes.get(&Client::Producer)?;
+        let replicas = vec![(process, &self.taps[&Client::Producer])];
+        Some(GatedRoute { external: &process.replica.external, replicas })
+    }
+
     pub fn gated(&self, route: RouteId) -> Option<GatedRoute<'_>> {
         let own =
             self.externals.processes.iter().filter(|(it, _)| Scope::Route(route).covers(**it));

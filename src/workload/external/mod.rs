@@ -7,6 +7,7 @@ mod dependencies;
 mod environment;
 mod evidence;
 mod gated;
+mod producer;
 mod ready;
 mod replica;
 mod route;
@@ -127,6 +128,9 @@ impl Workload {
         for stack in stacks {
             stack.up(&plan, endpoint, self.recorder.clone(), progress).await?;
         }
+        if let Some(producer) = &plan.own_producer {
+            self.prepare_producer(producer, endpoint, home, folder).await?;
+        }
         Ok(())
     }
 
@@ -155,7 +159,8 @@ impl Workload {
         let ports = [tap.address().port(), listener.local_addr()?.port()];
         let command = spec.command.as_deref().unwrap_or_default();
         let observer = |name: &str| -> Arc<dyn TurnObserver> {
-            Arc::new(steps::Dependency { replica: replica.clone(), name: name.to_owned() })
+            let (replica, name) = (replica.clone(), name.to_owned());
+            Arc::new(steps::Dependency { replica, name, writers: <_>::default() })
         };
         let taps_database =
             self.plan.gate.is_some() && stack.as_ref().is_none_or(|it| it.database.is_none());
@@ -185,7 +190,10 @@ impl Workload {
 
     /// While work is held, waits until a worker of the user's in the fault's way is inside its handler.
     pub async fn mid_handler(&self, &FaultInfo { scope, kills, .. }: &FaultInfo) {
-        let replicas = self.externals.processes.values().map(|process| &process.replica);
+        if scope == Scope::Producer {
+            return self.mid_submission().await;
+        }
+        let replicas = self.externals.workers();
         let replicas: Vec<_> = replicas.filter(|replica| scope.covers(replica.client)).collect();
         for replica in &replicas {
             let is_to_be_killed = kills && scope != Scope::Broker;
@@ -214,6 +222,11 @@ impl Workload {
 }
 
 impl Externals {
+    fn workers(&self) -> impl Iterator<Item = &Arc<ReplicaState>> {
+        let replicas = self.processes.values().map(|process| &process.replica);
+        replicas.filter(|replica| replica.client != Client::Producer)
+    }
+
     fn external(&self, route: RouteId) -> Option<&Arc<ExternalRoute>> {
         Some(&self.processes.get(&Client::Worker { route, replica: 1 })?.replica.external)
     }

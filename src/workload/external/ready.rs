@@ -19,7 +19,7 @@ impl Workload {
     /// With a worker that never joined, the phase could only time out. The error ends the run.
     pub async fn externals_ready(&self, routes: &[RouteId]) -> Result<()> {
         let began = Instant::now();
-        let replicas = self.externals.processes.values().map(|process| &process.replica);
+        let replicas = self.externals.workers();
         for replica in replicas.filter(|replica| routes.contains(&replica.external.route)) {
             if let Err(why) = self.subscription(replica, began).await {
                 self.externals

@@ -38,6 +38,8 @@ pub struct State {
     pub last_ack: Option<Instant>,
     pub acks_automatically: bool,
     pub has_connected: bool,
+    /// It is the producer, and a publish of its could not be tied to a submission.
+    pub has_published_no_id: bool,
     /// Its next exit is an accepted answer to a fault, so it is started again.
     pub may_exit: bool,
     pub was_ready: bool,
@@ -76,8 +78,12 @@ pub enum Lifecycle {
 
 impl ReplicaState {
     pub fn new(external: Arc<ExternalRoute>, replica: u32) -> Self {
-        let (client, holds) =
-            (Client::Worker { route: external.route, replica }, external.recorder.holds());
+        let client = Client::Worker { route: external.route, replica };
+        Self::of(external, client, replica)
+    }
+
+    pub fn of(external: Arc<ExternalRoute>, client: Client, replica: u32) -> Self {
+        let holds = external.recorder.holds();
         let observer = Observer::new(external.observed.clone(), client, external.recorder.clone());
         Self {
             external,

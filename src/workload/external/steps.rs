@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::replica::{Lifecycle, ReplicaState};
 use crate::{
-    model::{gate::StepKind, identity::MessageId},
+    model::{event::Client, gate::StepKind, identity::MessageId},
     observe::{Actor, Failure, Fate, Sighting, Stop, Ticket},
     tap::{Turn, TurnFate, TurnObserver},
 };
@@ -100,12 +100,19 @@ impl ReplicaState {
 pub struct Dependency {
     pub replica: Arc<ReplicaState>,
     pub name: String,
+    pub writers: super::producer::Writers,
 }
 
 #[async_trait]
 impl TurnObserver for Dependency {
     async fn before(&self, turn: Turn<'_>) -> TurnFate {
-        let named = self.replica.external.delivered_in(turn.request);
+        let named = match self.replica.client {
+            Client::Producer => self.replica.external.ids.find(turn.request),
+            Client::Worker { .. } => self.replica.external.delivered_in(turn.request),
+        };
+        if self.replica.client == Client::Producer && !self.writers.include(&turn, &named) {
+            return TurnFate::Pass(0);
+        }
         let failure = if turn.can_be_refused { Failure::Permanent } else { Failure::Transient };
         let step = (StepKind::Turn(self.name.clone()), turn.label);
         match self.replica.before_step(step, &named, failure, turn.peer).await {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::replica::{Lifecycle, ReplicaState};
 use crate::{
     broker::decoder::{Fact, Headers, Side},
-    model::event::{Event, LinkId},
+    model::event::{Client, Event, LinkId},
     observe::{Ending, Fate, HoldGuard, Notice, Stop},
     scenario::spec::Declarer,
     tap::{ConnectionObserver, ObserverFactory, Passage},
@@ -155,6 +155,9 @@ impl Connection {
             self.replica.external.recorder.abort(why);
         }
         let notice = self.replica.observer().see(self.link, fact)?;
+        if let Notice::Unidentified { ids, is_on_route } = notice {
+            self.replica.published_unidentified(ids, is_on_route);
+        }
         let mut state = self.replica.state();
         match &notice {
             Notice::Settled => state.last_ack = Some(Instant::now()),
@@ -162,7 +165,10 @@ impl Connection {
                 (state.last_ack, state.acks_automatically) = (Some(Instant::now()), true)
             }
             Notice::OtherQueue(queue) => state.other_queue = Some(queue.clone()),
-            Notice::Label(_) | Notice::Foreign | Notice::Misplaced(_) => {}
+            Notice::Label(_)
+            | Notice::Unidentified { .. }
+            | Notice::Foreign
+            | Notice::Misplaced(_) => {}
         }
         Some(notice)
     }
@@ -178,6 +184,9 @@ impl Connection {
 
     fn clashed(&self, words: &str) {
         let remedy = match self.replica.external.spec.declare {
+            _ if self.replica.client == Client::Producer => {
+                "\nTo leave the queue to the producer, set `declare: producer` under `producer`."
+            }
             Declarer::Harness => {
                 "\nTo leave the queues to the worker, set `declare: worker` under its `worker` \
                  (for worker-gate: --set GATE_DECLARE=worker)."
