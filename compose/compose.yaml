@@ -123,6 +123,24 @@ services:
       <<: *health
       test: [CMD-SHELL, REDISCLI_AUTH=ackcheck-local redis-cli ping | grep -qx PONG]
 
+  nats:
+    <<: *broker
+    image: ${ACKCHECK_NATS_IMAGE:-nats:2.15.3-alpine}
+    ports:
+      - 127.0.0.1:${ACKCHECK_NATS_PORT:-4222}:4222
+      - 127.0.0.1:${ACKCHECK_NATS_ADMIN_PORT:-8222}:8222
+    volumes:
+      - ../broker-config/nats:/etc/ackcheck:ro,z
+      - nats:/data
+    healthcheck:
+      <<: *health
+      # The official image has wget and no bash, and the one built from packages the reverse.
+      test:
+        - CMD-SHELL
+        - >-
+          wget -q -O /dev/null http://127.0.0.1:8222/healthz ||
+          bash -c 'exec 3<>/dev/tcp/127.0.0.1/4222 && read -r -t 5 <&3'
+
   rabbitmq-1:
     <<: *rabbitmq-node
     environment: { <<: *rabbitmq-peers, BROKER_NODE: peer-1 }
@@ -169,6 +187,7 @@ volumes:
   activemq:
   pulsar:
   redis:
+  nats:
   rabbitmq-1:
   rabbitmq-2:
   rabbitmq-3:

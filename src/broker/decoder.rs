@@ -163,6 +163,11 @@ pub enum Fact {
     Extended {
         delivery: u64,
     },
+    /// The nack that follows asks for this long to pass before the next delivery.
+    Deferred {
+        delivery: u64,
+        by: Duration,
+    },
     /// The broker's answer to an ack, with its words if it refused.
     Receipt {
         delivery: u64,

@@ -16,6 +16,7 @@ mod endpoint;
 pub mod inspector;
 mod link;
 pub mod marker;
+pub mod nats;
 mod protocol;
 pub mod pulsar;
 mod pump;
@@ -47,4 +48,5 @@ protocol::register! {
     amqp: rabbitmq;
     pulsar: pulsar;
     redis: redis;
+    nats: nats;
 }

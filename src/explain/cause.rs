@@ -92,6 +92,8 @@ kinds! {
         "Look between the worker and the broker's journal: a proxy, the ack mode, the ids in the acks.";
     HeartbeatMissed: Defect, [LostAcks, Abandoned, Repeats, Dead, Stall],
         "Do the work off the connection's thread, or make the heart-beat longer than the longest job.";
+    AckTimerRanOut: Defect, [Repeats, LostAcks, Dead, Stall],
+        "Prefetch no more than can be done within the timer, report long work as in progress, or lengthen the timer.";
     ConnectionDropped: Consequence, [LostAcks, Repeats, Dead, Stall],
         "Read the broker's log for the times at which the connections ended.";
 
@@ -113,6 +115,8 @@ kinds! {
         "Give failed messages back in a way that this broker honours, such as closing the connection.";
     AttemptsExhausted: Defect, [Lost, Stall],
         "Give the queue a dead-letter queue, and one that ackcheck can read.";
+    ExhaustedInPlace: Defect, [Abandoned, Repeats, Stall],
+        "At a message's last attempt, publish it to a queue of dead letters and then settle it.";
     UnconfirmedPublish: Defect, [Lost, Stall],
         "Wait for the broker's confirm, and publish again whatever has none.";
     PromisedBeforePublish: Defect, [Lost, Stall],

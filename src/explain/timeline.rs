@@ -143,6 +143,7 @@ impl<'a> Tracer<'a> {
             Released(_, Release::Timer) => ("released", "taken back by the ack timer".into()),
             Released(_, Release::Claim) => ("released", "claimed by another consumer".into()),
             Released(_, Release::Rebalance) => ("released", "taken back by a rebalance".into()),
+            Deferred(_, ms) => ("deferred", format!("asked for again in {ms}ms")),
             Extended(_) => ("extended", "reported as still in progress".into()),
             Found(..) => ("found", "found on the queue by the audit".into()),
             FoundDead(_, _, headers) => (

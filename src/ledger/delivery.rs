@@ -8,7 +8,7 @@ use super::{
 };
 use crate::model::{
     envelope::Stamp,
-    event::{ConsumerId, Delivery, EffectId, Lease, LinkId, ProcessId, Release},
+    event::{ConsumerId, Delivery, EffectId, LinkId, ProcessId, Release},
     identity::{MessageId, RouteId},
     metric::Metric,
 };
@@ -92,7 +92,7 @@ impl Ledger {
         let is_duplicate = before.has_arrived()
             && holder == taker
             && custody != Custody::Released
-            && self.registry.consumer(holder)?.lease.is_connection();
+            && !self.may_be_taken_back(stamp, &before);
         let mark = match custody {
             Custody::Undelivered | Custody::AckFailed => self.phase.marks.remove(&stamp),
             Custody::Released => self.phase.marks.remove(&stamp).or_else(|| self.failure_of(stamp)),
@@ -118,6 +118,7 @@ impl Ledger {
             self.count(Outcome::Duplicate, route, stamp.message, mark);
             return Ok(mark);
         }
+        self.expire(stamp, route, &before, mark.is_some());
         let is_moved = before.has_arrived() && holder != taker && custody != Custody::Released;
         let mark = mark.or_else(|| self.out_of_turn(taker).filter(|_| is_moved));
         Ok(self.came_back(stamp, route, mark)?.or(mark))
@@ -224,7 +225,12 @@ impl Ledger {
         Ok(latest)
     }
 
-    fn allow_for_retry(&mut self, message: MessageId, route: RouteId, delay_us: u64) -> Applied {
+    pub(super) fn allow_for_retry(
+        &mut self,
+        message: MessageId,
+        route: RouteId,
+        delay_us: u64,
+    ) -> Applied {
         let limit = self.attempt_limit(route).unwrap_or(EXCUSED_RETRIES);
         if self.lives.life(message)?.deliveries <= limit {
             self.phase.stall.excuse(self.now_us, delay_us);
@@ -297,9 +303,8 @@ impl Ledger {
         route: RouteId,
         excuse: Option<Excuse>,
     ) -> Result<bool, Inconsistent> {
-        let holder = self.registry.consumer(consumer)?;
-        holder.unsettled = holder.unsettled.saturating_sub(1);
-        let is_live = holder.ended_us.is_none();
+        self.let_go(Delivery { stamp, consumer })?;
+        let is_live = self.registry.consumer(consumer)?.ended_us.is_none();
         self.phase.in_doubt = true;
         let now_ms = self.now_ms();
         let copy = self.lives.copy(stamp)?;
@@ -312,17 +317,5 @@ impl Ledger {
             self.note_doubt(excuse, route, u64::from(is_live));
         }
         Ok(true)
-    }
-
-    pub(super) fn extended(&mut self, Delivery { stamp, consumer }: Delivery) -> Applied {
-        // A claim is often renewed over another connection than the one that a fault has broken,
-        // so that does not show the handler to be unharmed.
-        let is_timed = self.registry.consumer(consumer)?.lease != Lease::Claim;
-        let now_ms = self.now_ms();
-        let copy = self.lives.copy(stamp)?;
-        if is_timed && (copy.holder, copy.custody) == (consumer, Custody::Held) {
-            copy.touched_ms = now_ms;
-        }
-        Ok(())
     }
 }

@@ -26,6 +26,7 @@ mod stall;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod timer;
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
@@ -175,6 +176,7 @@ impl Ledger {
             Event::Returned(delivery) => self.returned(*delivery, false)?,
             Event::Rejected(delivery) => self.returned(*delivery, true)?,
             &Event::Released(delivery, why) => self.released(delivery, why)?,
+            &Event::Deferred(delivery, delay_ms) => self.deferred(delivery, delay_ms)?,
             Event::Extended(delivery) => self.extended(*delivery)?,
             Event::Foreign { route } => self.phase.route(*route)?.foreign += 1,
 

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::model::{
     envelope::Stamp,
-    event::{Client, DrainEnd, EffectId},
+    event::{Client, ConsumerId, DrainEnd, EffectId},
     identity::{MessageId, RouteId},
     metric::Metric,
     policy::Counters,
@@ -159,6 +159,10 @@ pub struct Phase {
     pub(super) engine_done_us: u64,
     /// Of those of its consumers' leases that run out.
     pub(super) longest_lease_us: Option<u64>,
+    /// How many deliveries of a copy a timer took from a consumer, which has yet to settle them.
+    pub(super) expired: FxHashMap<(Stamp, ConsumerId), u64>,
+    /// Copies whose holder spoke of them only after their timer had run out.
+    pub(super) overdue: FxHashSet<Stamp>,
     /// Copies that scripted crashes put in doubt, with their descendants.
     pub(super) marked_by_crashes: u64,
     /// The marks that cannot be worked out later, each for its copy's next delivery.
@@ -224,6 +228,8 @@ impl Phase {
             recovering: Vec::new(),
             engine_done_us: 0,
             longest_lease_us: None,
+            expired: FxHashMap::default(),
+            overdue: FxHashSet::default(),
             marked_by_crashes: 0,
             marks: FxHashMap::default(),
             excused: BTreeMap::new(),

@@ -22,8 +22,9 @@ impl Ledger {
         let Delivery { stamp, consumer } = delivery;
         let route = self.route_of(stamp.message)?;
         let now_us = self.now_us;
+        self.check_timer(delivery)?;
+        self.let_go(delivery)?;
         let acker = self.registry.consumer(consumer)?;
-        acker.unsettled = acker.unsettled.saturating_sub(1);
         acker.last_ack_us = Some(now_us);
         let (client, outlives_link) = (acker.client, !acker.lease.is_connection());
         self.phase.last_ack_us = Some(now_us);

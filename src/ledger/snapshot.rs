@@ -62,6 +62,8 @@ pub struct Signs {
     pub reordered_retries: u64,
     /// A few of the messages that were executed with no delivery of their own.
     pub worked_twice: Vec<MessageId>,
+    /// Deliveries whose ack timer ran out on a live consumer with no excuse, and a few of the messages.
+    pub expired: (u64, Vec<MessageId>),
     /// Copies that its own workers published back to it.
     pub retries: u64,
     /// The messages that a user's program published as not persistent.

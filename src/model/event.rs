@@ -98,6 +98,8 @@ pub enum Event {
     Released(Delivery, Release),
     /// The worker said that it is still at work, which starts the ack timer again.
     Extended(Delivery),
+    /// The worker asked for this many milliseconds to pass before the copy comes again.
+    Deferred(Delivery, u64),
     /// A message that is not this run's turned up on a route. It is never acked.
     Foreign {
         route: RouteId,
@@ -278,6 +280,7 @@ impl Event {
             | Returned(it)
             | Released(it, _)
             | Extended(it)
+            | Deferred(it, _)
             | SetAside(it)
             | Rejected(it) => Some(*it),
             _ => None,

@@ -219,6 +219,10 @@ impl<S: EventSink> Observer<S> {
                 let held = self.connection(link).unsettled.get(&delivery)?.delivery;
                 self.sink.record(Event::Extended(held));
             }
+            Fact::Deferred { delivery, by } => {
+                let held = self.connection(link).unsettled.get(&delivery)?.delivery;
+                self.sink.record(Event::Deferred(held, by.as_millis() as u64));
+            }
             Fact::Receipt { delivery, ref refusal } => {
                 let acked = self.connection(link).acked.remove(&delivery)?;
                 self.receipted(acked, refusal.as_deref());

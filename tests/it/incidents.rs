@@ -25,6 +25,9 @@ fn real_cause(incident: &str) -> Kind {
         "stranded-entries" => Kind::NeverClaimed,
         "trimmed-backlog" => Kind::Evicted,
         "default-persistence" => Kind::LostInRestart,
+        "prefetch-timeout" => Kind::AckTimerRanOut,
+        "exhausted-in-place" => Kind::ExhaustedInPlace,
+        "subject-outside-stream" => Kind::UnconfirmedPublish,
         _ => panic!("name the cause of {incident} here"),
     }
 }
@@ -89,6 +92,11 @@ incidents! {
     stranded_entries on redis => |run| assert_eq!(run.metrics().lost, Some(0)),
     trimmed_backlog on redis => |run| assert_eq!(run.metrics().lost, Some(200)),
     default_persistence on redis => |run| assert_eq!(run.metrics().lost, Some(100)),
+    prefetch_timeout on nats => |run| assert_eq!(run.metrics().settled, Some(40)),
+    exhausted_in_place on nats => |run| {
+        assert_eq!((run.metrics().abandoned, run.metrics().worst_deliveries), (Some(1), Some(3)));
+    },
+    subject_outside_stream on nats => |run| assert_eq!(run.metrics().lost, Some(100)),
     crash_loop on pulsar => |run| {
         assert_eq!((run.metrics().dead_lettered, run.metrics().lost), (Some(0), Some(0)));
     },

@@ -12,7 +12,7 @@ use crate::support::{
 };
 
 on_brokers!(
-    [artemis, rabbitmq, pulsar, redis],
+    [artemis, rabbitmq, pulsar, redis, nats],
     [
         with_no_lie_to_tell_the_gate_passes,
         swallowed_sends_with_forged_receipts_are_lost,

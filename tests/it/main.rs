@@ -11,6 +11,7 @@ mod incidents;
 mod input;
 mod inspect;
 mod lies;
+mod nats;
 mod own_broker;
 mod pressure;
 mod producer;

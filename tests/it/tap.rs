@@ -44,6 +44,19 @@ on_each!(
     [a_refused_publish_is_answered_as_by_the_broker_and_never_stored]
 );
 
+// Its ack timer brings back what is dropped, so those cases are in `nats`.
+on_each!(
+    [nats],
+    [
+        dropped_publishes_are_the_only_ones_neither_confirmed_nor_stored,
+        dropped_confirms_stay_unanswered_though_the_messages_are_stored,
+        a_black_hole_holds_bytes_and_new_connections_until_it_heals,
+        half_open_releases_the_messages_and_never_tells_the_client,
+        a_refused_publish_is_answered_as_by_the_broker_and_never_stored,
+        a_held_delivery_waits_while_the_clients_frames_pass
+    ]
+);
+
 mod cancel {
     use super::*;
     on_each!([rabbitmq, pulsar], [a_cancel_ends_the_subscription_at_both_ends]);

@@ -2,6 +2,7 @@
 //! writes once for each read.
 
 mod amqp;
+mod nats;
 mod pulsar;
 mod redis;
 mod stomp;
@@ -25,11 +26,12 @@ const READ_BYTES: usize = 256 << 10;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// By protocol. They use no driver, since they are what a driver is measured against.
-const CLIENTS: [(&str, Race); 4] = [
+const CLIENTS: [(&str, Race); 5] = [
     ("stomp", |endpoint, job| race(&stomp::Stomp(job), endpoint, job)),
     ("amqp", |endpoint, job| race(&amqp::Amqp(job), endpoint, job)),
     ("pulsar", |endpoint, job| race(&pulsar::Pulsar(job), endpoint, job)),
     ("redis", |endpoint, job| race(&redis::Redis::new(job), endpoint, job)),
+    ("nats", |endpoint, job| race(&nats::Nats(job), endpoint, job)),
 ];
 
 type Race = fn(&Endpoint, &Job) -> Result<Duration>;

@@ -9,6 +9,7 @@ mod producer;
 mod repeats;
 mod strays;
 mod stuck;
+mod timers;
 
 use super::{
     Case, Suspect,
@@ -32,6 +33,8 @@ const BY_ROUTE: &[Detector] = &[
     claims::claimed_too_soon,
     stuck::paused,
     stuck::breaker,
+    timers::exhausted,
+    timers::ran_out,
     stuck::starved,
     stuck::withheld,
     stuck::hung,

@@ -100,6 +100,10 @@ fn acks() -> Vec<Row> {
         (AcksNotApplied, "unknown ack", sink(1), "start; send w1; work w1; deny w1; drain; found w1", SettlementsLost),
         (HeartbeatMissed, "silent for 3.0s", sink(1),
             "start; send w1; deliver w1; +3s; execute w1; ack w1; break sink; join sink; work w1; drain", RepeatedExecutions),
+        (AckTimerRanOut, "It runs for 5.0s", sink(2),
+            "start idle; join sink 9 timer 5s; send w1..2; work w1; deliver w2; +5s; work w2; drain", RepeatedDeliveries),
+        (ExhaustedInPlace, "used up all 2 attempts", sink(2),
+            "policy 2 0s; start idle; join sink 9 timer 5s; send w1..2; work w1; deliver w2; fail w2; return w2; deliver w2; fail w2; return w2; drain; found w2", Abandoned),
         (ConnectionDropped, "under no fault", sink(1),
             "start; +5s; send w1; work w1; +5s; break sink; join sink; work w1; drain", SettlementsLost),
     ]

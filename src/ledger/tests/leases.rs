@@ -116,3 +116,32 @@ fn a_failure_excuses_the_claim_of_what_its_consumer_held_then_and_of_nothing_lat
     let rest = "fail w1@0; +1s; deliver w3@0; +9s; work w1..3@1";
     assert_eq!(repeats(&run(sink(3).replicas(2), &format!("{start}; {rest}"))), [2, 1, 0, 0]);
 }
+
+#[test]
+fn a_delivery_that_expired_may_be_settled_or_not() {
+    let is_complete = |then: &str| {
+        let start = "start idle; join sink 9 timer 5s; send w1..2; deliver w1..2; fail w1; +5s";
+        let story = begin(sink(2), &format!("{start}; deliver w1; execute w1..2; ack w1; {then}"));
+        story.ledger().in_flight(crate::model::event::Scope::Broker) == 0
+    };
+    assert!(is_complete("ack w2") && is_complete("ack w1; ack w2"));
+    assert!(!is_complete("ack w1"));
+}
+
+#[test]
+fn a_copy_that_comes_again_before_any_timer_could_run_out_is_a_duplicate() {
+    assert_eq!(acks(&under("timer 30s", "work w1; +1s; work w1")), [0, 0, 1]);
+}
+
+#[test]
+fn the_delay_that_a_nack_asks_for_is_no_stall() {
+    use crate::model::{
+        envelope::Stamp,
+        event::{Delivery, Event},
+    };
+    let mut story = begin(sink(1), "start idle; join sink 9 timer 5s; send w1; deliver w1");
+    let delivery = Delivery { stamp: Stamp { message: 0, copy: 0 }, consumer: 0 };
+    story.record(Event::Deferred(delivery, 40_000));
+    story.tell("return w1; +41s; work w1");
+    assert_eq!(story.ledger().phase.stall.longest_us / 1_000_000, 1);
+}

@@ -284,6 +284,16 @@ impl Rounds<'_> {
         sleep(self.plan.slow).await;
         self.end(fault);
         self.conclude(fault, stopped.message).await;
+        // A lone worker asks for nothing while it is busy, so its late ack can beat the redelivery.
+        let late =
+            self.read(|it| it.expired(self.plan.route).1.first().map(|&id| it.lineage.name(id)));
+        if let Some(name) = late {
+            let text = format!(
+                "the ack timer of {name} ran out while the worker held it, so any other replica would \
+                 work it too; report it as in progress, or lengthen the timer"
+            );
+            self.record(Event::Observed { verdict: Verdict::Fail, text });
+        }
         Ok(())
     }
 

@@ -110,6 +110,7 @@ impl Rounds<'_> {
             }
             return Ok(());
         };
+        let wait = self.begin_wait(&target.name);
         // A client that groups its acks sends them late, and they are missed only after a kill.
         let is_long = blow == Blow::Kill && (is_first || stopped.actor.is_none());
         self.let_others_run(&stopped, if is_long { LONG_HOLD } else { QUIET }, learned).await?;
@@ -136,6 +137,7 @@ impl Rounds<'_> {
         }
         let first = stopped.message;
         drop(stopped);
+        self.end_wait(wait);
         self.conclude(fault, first).await;
         Ok(())
     }
@@ -153,6 +155,7 @@ impl Rounds<'_> {
         let threshold = so_far + u64::from(count.div_ceil(2));
         let trigger =
             Some(Trigger { condition: Condition::Delivered, threshold, route: Some(route) });
+        let wait = self.begin_wait("for a handler to catch");
         let id = self.run.faults.start(self.run.context.clone(), &[FaultPlan { trigger, ..fault }]);
         let first = self.publish(count, pace).await?.start;
         let is_held = |it: &Self| *it.run.recorder.holds().borrow() > 0;
@@ -160,6 +163,7 @@ impl Rounds<'_> {
         while is_held(self) {
             sleep(REACTION).await;
         }
+        self.end_wait(wait);
         self.until(|it| {
             it.read(|ledger| ledger.faults[id].started_us.is_some()) || it.is_at_rest()
         })

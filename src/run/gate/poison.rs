@@ -66,7 +66,11 @@ impl Rounds<'_> {
                     })
                     .await;
                 }
-                while !self.stalled && began.elapsed() < WATCH && !self.is_at_rest() {
+                while !self.stalled
+                    && began.elapsed() < WATCH
+                    && !self.is_at_rest()
+                    && !self.would_strand(message)
+                {
                     sleep(POLL).await;
                 }
             }
@@ -89,6 +93,17 @@ impl Rounds<'_> {
         self.publish(OTHERS, None).await?;
         self.rest().await;
         Ok(())
+    }
+
+    /// Whether its next failure would use up a limit that is not the worker's own, on a broker that
+    /// then keeps a message where it is. Retries that back off are no fault of the worker's.
+    fn would_strand(&self, message: MessageId) -> bool {
+        let (route, plan) = (self.plan.route, &self.run.plan);
+        let is_own = plan.queues().any(|it| it.route == route && it.is_declared_by_worker);
+        let left = self.read(|ledger| {
+            Some(ledger.attempt_limit(route)?.saturating_sub(ledger.life(message)?.deliveries))
+        });
+        self.has_timer() && !is_own && left.is_some_and(|left| left <= 1)
     }
 
     async fn conduct(&self, message: MessageId) -> Conduct {

@@ -14,7 +14,7 @@ use crate::{
     ledger::{FaultRecord, Ledger, Life},
     model::{
         check::Verdict,
-        event::{Event, FaultId, FaultInfo, Impact, Scope},
+        event::{Event, FaultId, FaultInfo, Impact, Lease, Scope},
         gate::{Placement, Step, StepKind},
         identity::{MessageId, RouteId},
     },
@@ -54,6 +54,12 @@ pub struct Rounds<'a> {
     pub patience: Duration,
     /// It has, so nothing more can be tried.
     pub stalled: bool,
+}
+
+/// The time for which the gate keeps a handler waiting, and the repeats that came before it.
+pub struct Wait {
+    fault: FaultId,
+    repeats: u64,
 }
 
 /// A message that is being kept at a point.
@@ -306,6 +312,28 @@ impl Rounds<'_> {
 
     pub fn end(&self, fault: FaultId) {
         self.record(Event::FaultEnded { fault, hits: None });
+    }
+
+    pub fn has_timer(&self) -> bool {
+        matches!(self.run.workload.driver.capabilities().lease, Lease::Timer(_))
+    }
+
+    /// An ack timer runs on while the gate keeps a handler waiting, so there the wait is a fault.
+    pub fn begin_wait(&self, place: &str) -> Option<Wait> {
+        let info = self.info(format!("Waited {place}"), Impact::MaySever, Placement::Extra);
+        let begin = || self.begin(FaultInfo { timed: false, ..info });
+        self.has_timer().then(|| Wait { fault: begin(), repeats: self.repeats() })
+    }
+
+    /// It has hit something only if a message came again meanwhile.
+    pub fn end_wait(&self, wait: Option<Wait>) {
+        if let Some(Wait { fault, repeats }) = wait {
+            self.record(Event::FaultEnded { fault, hits: Some(self.repeats() - repeats) });
+        }
+    }
+
+    fn repeats(&self) -> u64 {
+        self.read(|ledger| ledger.phase.sum(|route| route.repeated_deliveries.total()))
     }
 
     /// Lets everything settle, and ties the messages from `first` on to the fault.

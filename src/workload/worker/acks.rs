@@ -51,10 +51,14 @@ impl Worker {
             // The latest covers the rest.
             acks.buffer.sort_unstable_by_key(|job| std::cmp::Reverse(job.number));
         }
+        // Such a broker takes an ack over any connection.
+        let outlives_link = !workload.driver.capabilities().lease.is_connection();
         for Job { number, delivery, tag, .. } in acks.buffer.drain(..) {
             if line.consumer != Some(delivery.consumer) {
                 // A correct worker knows that the broker has taken the delivery back.
-                if spec.recover.stale_acks {
+                if spec.recover.stale_acks && outlives_link {
+                    connection.ack(tag, delivery, Vec::new());
+                } else if spec.recover.stale_acks {
                     workload.recorder.record(Event::AckStale(delivery));
                     connection.settle(tag, Settlement::Ack);
                 }

@@ -26,7 +26,7 @@ mod undisturbed {
     use super::{fifty_runs_of_each_command_change_nothing, on_each};
 
     on_each!(
-        [artemis, rabbitmq, activemq, pulsar, redis],
+        [artemis, rabbitmq, activemq, pulsar, redis, nats],
         [fifty_runs_of_each_command_change_nothing]
     );
 }

@@ -123,3 +123,19 @@ pub fn redis(folder: &Path) {
     );
     insert(folder, "redis.conf", "", &listener);
 }
+
+/// A server has one port for clients, so a second one runs beside the committed one.
+pub fn nats(folder: &Path) {
+    let files = "cert_file: /etc/ackcheck/server.pem, key_file: /etc/ackcheck/server.key, ca_file: /etc/ackcheck/ca.pem";
+    let conf = format!(
+        "port: {TLS_PORT}\njetstream {{ store_dir: /data/tls }}\ntls {{ {files}, verify: true, timeout: 30 }}\n\
+         authorization {{ timeout: 30, users: [{{ user: ackcheck, password: ackcheck-local }}, {{ user: {USER}, password: '{PASSWORD}' }}] }}\n"
+    );
+    fs::write(folder.join("tls.conf"), conf).unwrap();
+    insert(
+        folder,
+        "start.sh",
+        "exec ",
+        "/usr/local/bin/nats-server --config /etc/ackcheck/tls.conf &\n",
+    );
+}

@@ -27,6 +27,12 @@ async fn on_redis() {
     prove(secured::secured("redis", secured::redis).await, "rediss").await;
 }
 
+#[tokio::test]
+#[ignore = "needs --all"]
+async fn on_nats() {
+    prove(secured::secured("nats", secured::nats).await, "tls").await;
+}
+
 /// Every part of the password starts alike, so this finds it however it is escaped. A shorter start
 /// would turn up by chance in the base64 of a latency log.
 fn assert_discreet(text: &[u8], place: impl std::fmt::Debug) {
@@ -73,6 +79,12 @@ async fn prove(secured: Secured, scheme: &str) {
         let run = ["run", "--url", &url, "--json", &out("worker"), &worker];
         let run = ackcheck(&[&run, &SMALL_STORM, &TRUSTED]);
         assert_eq!(run.exits(0).json()["phases"][0]["metrics"]["settled"], 105);
+    }
+    if scheme == "tls" {
+        // The server's greeting asks for TLS, which the worker must not hear.
+        let worker = crate::worker::examples::example("", "nats/worker.py");
+        let run = ["run", "worker-gate", "--only=clean", "--set=GATE_MESSAGES=5", "--url", &url];
+        ackcheck(&[&run, &[&out("worker"), "--worker", &worker], &TRUSTED]).exits(0);
     }
     let diagnose = ["diagnose", "--json", "--timeout=30s"];
     let diagnosis = ackcheck(&[&diagnose, &[&with_login], &TRUSTED]).exits(0).json();

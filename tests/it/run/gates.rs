@@ -55,6 +55,12 @@ fn on_pulsar() {
 }
 
 #[test]
+#[ignore = "needs --all"]
+fn on_nats() {
+    passes_every_gate("nats");
+}
+
+#[test]
 fn a_pause_longer_than_the_connections_live_loses_nothing() {
     let long = ["s14", "--set", "STORM_HEARTBEAT=3s", "--set", "STORM_FREEZE=12s"];
     let run = Sandbox::shared().gate(&[&long[..], &SMOKE].concat(), 0);

@@ -222,9 +222,18 @@ fn forged_answer(protocol: &'static Protocol, frame: &Frame) -> Vec<u8> {
             receipt.map(|id| format!("RECEIPT\nreceipt-id:{id}\n\n\0").into_bytes())
         }
         "pulsar" => Some(pulsar_answer(&frame.bytes)),
+        "nats" => nats_answer(&frame.bytes),
         other => panic!("the liar cannot forge an answer in {other}"),
     };
     answer.unwrap_or_default()
+}
+
+/// Our client hears its answers on the subscription 0. Any body will do for an ack's.
+fn nats_answer(frame: &[u8]) -> Option<Vec<u8>> {
+    let text = String::from_utf8_lossy(frame);
+    let reply = text.lines().next()?.split(' ').find(|word| word.starts_with("_INBOX."))?;
+    let stored = r#"{"stream":"forged","seq":1}"#;
+    Some(format!("MSG {reply} 0 {}\r\n{stored}\r\n", stored.len()).into_bytes())
 }
 
 /// As much of Pulsar's envelope as it takes to answer a send or an ack.

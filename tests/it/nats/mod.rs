@@ -1,0 +1,4 @@
+//! What is particular to NATS JetStream. The conformance suite has the rest.
+
+mod streams;
+mod workers;
