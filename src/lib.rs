@@ -6,6 +6,7 @@ pub mod analysis;
 pub mod broker;
 pub mod check;
 pub mod cli;
+pub mod discover;
 pub mod explain;
 pub mod fault;
 pub mod history;

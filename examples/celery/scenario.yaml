@@ -5,16 +5,8 @@ broker: rabbitmq
 
 routes:
   work:
-    # Version 2 of Celery's task protocol: arguments, keyword arguments, and no workflow.
     message:
-      body: '[["{{id}}"], {}, {}]'
-      headers:
-        lang: py
-        task: deliver
-        id: "{{uuid}}"
-        correlation-id: "{{uuid}}"
-        content-type: application/json
-        content-encoding: utf-8
+      celery: { task: deliver, args: '["{{id}}"]' }
     worker:
       command: python worker.py
       evidence: http

@@ -44,11 +44,43 @@ pub struct Declaration {
     pub is_temporary: bool,
 }
 
+impl Declaration {
+    fn argument(&self, name: &str) -> Option<&str> {
+        self.arguments.iter().find(|it| it.0 == name).map(|it| it.1.as_str())
+    }
+
+    /// Where a queue sends what is rejected or has expired.
+    pub fn dead_letter_exchange(&self) -> Option<&str> {
+        self.argument("x-dead-letter-exchange")
+    }
+
+    /// With none, a dead letter keeps its own.
+    pub fn dead_letter_key(&self) -> Option<&str> {
+        self.argument("x-dead-letter-routing-key")
+    }
+
+    /// Whether all of a queue's messages have a time to live.
+    pub fn expires_messages(&self) -> bool {
+        self.argument("x-message-ttl").is_some()
+    }
+
+    /// Whether a routing key is enough to get a message through an exchange.
+    pub fn routes_by_key(&self) -> bool {
+        self.kind.as_deref() != Some("headers")
+    }
+}
+
 /// The role of a broker on which clients declare a topology of their own.
 #[async_trait]
 pub trait Catalog: Send + Sync {
     /// All that exists now.
     async fn entities(&self) -> Result<BTreeSet<Entity>, BrokerError>;
+
+    /// The queues that a message with this key may reach from this exchange.
+    async fn destinations(&self, exchange: &str, key: &str) -> Result<Vec<String>, BrokerError>;
+
+    /// The queue that a [`Complaint`](super::decoder::Fact::Complaint) says does not exist.
+    fn missing_queue<'a>(&self, complaint: &'a str) -> Option<&'a str>;
 
     /// A queue's messages go with it. What is missing is no error, and what is in use is refused:
     /// a queue with a consumer, or an exchange with a binding.

@@ -42,8 +42,8 @@ enum Command {
     Run(Box<run::Args>),
     /// List the shipped scenarios, and the symptoms of the shipped incidents
     List(list::Args),
-    /// Write a commented scenario for your own worker
-    Init(init::Args),
+    /// Write a scenario for your own worker, from what it does with one message
+    Init(Box<init::Args>),
     /// Check scenarios without starting anything
     Validate(validate::Args),
     /// Start, stop or look at the shipped brokers
@@ -73,7 +73,7 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Run(args) => run::execute(&args).await,
         Command::List(args) => list::execute(&args),
-        Command::Init(args) => init::execute(&args),
+        Command::Init(args) => init::execute(&args).await,
         Command::Validate(args) => validate::execute(&args),
         Command::Diagnose(args) => diagnose::execute(&args).await,
         Command::Queues(args) => queues::execute(&args).await,

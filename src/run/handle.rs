@@ -159,7 +159,7 @@ impl BrokerHandle {
     }
 
     /// Names the broker in the undo journal.
-    pub(super) fn key(&self) -> String {
+    pub fn key(&self) -> String {
         self.lease.as_ref().map_or_else(|| self.endpoint.to_string(), |lease| lease.key.clone())
     }
 

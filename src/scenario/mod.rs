@@ -15,6 +15,7 @@ pub mod spec;
 pub mod template;
 mod yaml;
 
+pub use compile::is_route_name;
 pub use decode::At;
 pub use node::Problem;
 pub use params::Overrides;

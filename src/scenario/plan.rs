@@ -209,6 +209,11 @@ impl Plan {
         secrets.mask()
     }
 
+    /// An id for a run, which scopes its queues and messages.
+    pub fn new_id() -> String {
+        format!("{:010x}", fastrand::u64(..1 << 40))
+    }
+
     pub fn faults(&self) -> impl Iterator<Item = &FaultPlan> {
         self.steps.iter().flatten().flat_map(|action| match action {
             Action::Faults(faults) => &faults[..],

@@ -1,7 +1,7 @@
 //! The clients of a run: the producer, and each route's workers.
 
 mod connection;
-mod external;
+pub mod external;
 mod message;
 mod outbox;
 mod pool;

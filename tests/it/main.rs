@@ -8,6 +8,7 @@ mod docs;
 mod harness;
 mod host;
 mod incidents;
+mod init;
 mod input;
 mod inspect;
 mod lies;

@@ -14,7 +14,7 @@ use crate::{
         run::{Param, ParamSource},
     },
     report::SeriesKind,
-    scenario::{Inputs, Overrides},
+    scenario::{Inputs, Overrides, Plan},
 };
 
 /// What decides a scenario's plan. `validate` takes these too.
@@ -84,7 +84,7 @@ fn gate_phase() -> impl TypedValueParser<Value = GatePhase> {
         .try_map(move |name| named(name).ok_or("no such phase"))
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.to_owned()))
 }
@@ -102,7 +102,7 @@ impl ScenarioArgs {
             workers: self.worker.clone(),
             only: self.only.clone(),
             seed,
-            run_id: format!("{:010x}", fastrand::u64(..1 << 40)),
+            run_id: Plan::new_id(),
         }
     }
 }

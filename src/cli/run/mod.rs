@@ -7,7 +7,7 @@ mod screen;
 
 use std::{path::Path, sync::Arc};
 
-pub use args::{Args, ScenarioArgs};
+pub use args::{Args, ScenarioArgs, assignment};
 use tokio_util::sync::CancellationToken;
 
 use self::{

@@ -5,6 +5,7 @@ mod checks;
 mod faults;
 pub(super) mod gate;
 mod invariants;
+mod presets;
 mod producer;
 mod routes;
 mod steps;
@@ -12,6 +13,7 @@ mod workers;
 
 use std::path::Path;
 
+pub use self::routes::is_route_name;
 use super::{
     At, Inputs, Need, Plan, Problem,
     node::{Place, unknown},
@@ -71,6 +73,7 @@ pub fn compile(
         plan.producer.command.is_some(),
     )?;
     routes::compile(&mut plan, scenario.routes)?;
+    presets::expand(&mut plan)?;
     producer::compile(&mut plan, scenario.producer.place)?;
     workers::check_queue_names(&plan)?;
     steps::compile(&mut plan, &scenario.steps, &inputs.only)?;

@@ -28,11 +28,7 @@ pub fn compile(plan: &mut Plan, routes: At<Named<Route>>) -> Result<(), Problem>
         return Err(routes.problem(format!("a scenario has at most {MAX_WORKERS} workers")));
     }
     for (index, (name, route)) in routes.0.iter().enumerate() {
-        if name.is_empty()
-            || name.chars().count() > 64
-            || name.contains('#')
-            || RESERVED.contains(&name.as_str())
-        {
+        if !is_route_name(name) {
             let reserved = RESERVED.join(", ");
             return Err(name.problem(format!(
                 "a route's name has 1 to 64 characters, no #, and is none of: {reserved}"
@@ -56,6 +52,10 @@ pub fn compile(plan: &mut Plan, routes: At<Named<Route>>) -> Result<(), Problem>
     }
     plan.routes = routes.value.0.into_iter().map(|(_, route)| route).collect();
     link_fanouts(plan)
+}
+
+pub fn is_route_name(name: &str) -> bool {
+    (1..=64).contains(&name.chars().count()) && !name.contains('#') && !RESERVED.contains(&name)
 }
 
 /// Keeps to characters that every broker takes; the index keeps altered names apart.

@@ -244,6 +244,18 @@ pub enum Repeats {
     Forbidden,
 }
 
+/// A call that a framework's worker is to make.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Task {
+    /// The name of the task or the actor.
+    pub task: String,
+    /// A JSON array, as text. Default '["{{uuid}}"]', or none beside `kwargs`.
+    pub args: Option<At<String>>,
+    /// A JSON object, as text.
+    pub kwargs: Option<At<String>>,
+}
+
 /// A route's messages. Both parts may hold {{id}}, {{uuid}}, {{number}}, {{key}} and
 /// {{children}}, and the body {{pad}}.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -251,6 +263,10 @@ pub enum Repeats {
 pub struct Message {
     /// Default JSON with an `id`.
     pub body: Option<At<String>>,
+    /// A Celery task, in place of a body.
+    pub celery: Option<Task>,
+    /// A message to a Dramatiq actor, in place of a body.
+    pub dramatiq: Option<Task>,
     pub headers: Named<At<String>>,
     /// Publish through this exchange, so that the queue's binding is under test too.
     pub via: Option<At<Via>>,

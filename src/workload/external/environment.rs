@@ -1,15 +1,27 @@
 //! The variables that tell a worker where to connect.
 
-use super::{replica::ReplicaState, trust::Trust};
+use super::trust::Trust;
 use crate::{
-    broker::{Endpoint, TlsFiles},
-    scenario::template::{self, VARIABLES},
+    broker::{ClientNames, Endpoint, TlsFiles},
+    scenario::{
+        spec::Worker,
+        template::{self, VARIABLES},
+    },
 };
+
+/// Which worker is being started, and on which queues.
+pub struct Assignment<'a> {
+    pub spec: &'a Worker,
+    pub input: &'a str,
+    pub output: &'a str,
+    pub names: &'a ClientNames,
+    pub replica: u32,
+}
 
 /// `host` is this machine as the worker knows it, with the ports of its tap and its stub.
 /// `dependencies` lead to the taps of those, and replace the user's own values.
 pub fn of(
-    replica: &ReplicaState,
+    worker: &Assignment<'_>,
     broker: &Endpoint,
     host: &str,
     [tap, stub]: [u16; 2],
@@ -26,19 +38,19 @@ pub fn of(
         via.password.unwrap_or_default(),
         via.vhost.unwrap_or("/".to_owned()),
         trust.map(Trust::bundle).unwrap_or_default(),
-        replica.external.input.to_string(),
-        replica.external.names.group.clone().unwrap_or_default(),
-        replica.external.output.to_string(),
-        replica.external.names.dead_queue.clone().unwrap_or_default(),
+        worker.input.to_string(),
+        worker.names.group.clone().unwrap_or_default(),
+        worker.output.to_string(),
+        worker.names.dead_queue.clone().unwrap_or_default(),
         format!("http://{host}:{stub}"),
-        replica.replica.to_string(),
+        worker.replica.to_string(),
     ];
     let standard: Vec<_> = VARIABLES.map(str::to_owned).into_iter().zip(values).collect();
     let value_of = |wanted: &str| {
         let found = standard.iter().find(|(name, _)| name == wanted);
         found.map(|(_, value)| value.clone()).unwrap_or_default()
     };
-    let own = replica.external.spec.env.0.iter().map(|(name, value)| (&name.value, &value.value));
+    let own = worker.spec.env.0.iter().map(|(name, value)| (&name.value, &value.value));
     let own = (own.chain(dependencies.iter().map(|(name, value)| (name, value))))
         .map(|(name, value)| (name.clone(), template::fill(value, value_of).into_owned()));
     // Python would otherwise keep its lines from a pipe, and lose them to SIGKILL.

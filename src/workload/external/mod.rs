@@ -3,10 +3,11 @@
 
 mod compose;
 mod database_url;
-mod dependencies;
-mod environment;
+pub mod dependencies;
+pub mod environment;
 mod evidence;
 mod gated;
+pub mod http;
 mod producer;
 mod ready;
 mod replica;
@@ -25,7 +26,7 @@ use std::{
 };
 
 use anyhow::Result;
-pub use evidence::postgres;
+pub use evidence::{log, postgres};
 use futures_util::future::join_all;
 pub use gated::GatedRoute;
 pub use supervisor::start;
@@ -34,7 +35,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{
     compose::TappedStack,
-    evidence::{Collector, log, stub},
+    evidence::{Collector, stub},
     replica::ReplicaState,
     route::ExternalRoute,
     trust::Trust,
@@ -48,6 +49,7 @@ use crate::{
         identity::{MessageId, RouteId},
     },
     recorder::has_work,
+    scenario::spec::Worker,
     sync::lock,
     tap::{self, DependencyTap, Front, Tap, TurnObserver},
 };
@@ -57,6 +59,12 @@ const HANDLER_PATIENCE: Duration = Duration::from_secs(10);
 const HANDLER_POLL: Duration = Duration::from_millis(1);
 /// The outer shell outlasts SIGTERM, so that the command counts as running until it has ended.
 const SHELL: &str = r#"trap : TERM; /bin/sh -c "$1""#;
+
+/// The program and arguments that run a worker's command.
+pub fn shell(spec: &Worker) -> Vec<String> {
+    let command = spec.command.as_deref().unwrap_or_default();
+    ["/bin/sh", "-c", SHELL, "sh", command].map(str::to_owned).into()
+}
 
 #[derive(Default)]
 pub struct Externals {
@@ -157,7 +165,6 @@ impl Workload {
         let tap = Tap::with_front(endpoint, listens_on, Some(tapped), front)?;
         let listener = tap::listen(listens_on)?;
         let ports = [tap.address().port(), listener.local_addr()?.port()];
-        let command = spec.command.as_deref().unwrap_or_default();
         let observer = |name: &str| -> Arc<dyn TurnObserver> {
             let (replica, name) = (replica.clone(), name.to_owned());
             Arc::new(steps::Dependency { replica, name, writers: <_>::default() })
@@ -167,8 +174,15 @@ impl Workload {
         let (mut _dependencies, leads) =
             dependencies::start(spec, taps_database, listens_on, &host, observer)?;
         let launch = Launch {
-            command: ["/bin/sh", "-c", SHELL, "sh", command].map(str::to_owned).into(),
-            env: environment::of(&replica, endpoint, &host, ports, &leads, _trust.as_ref()),
+            command: shell(spec),
+            env: environment::of(
+                &replica.assignment(),
+                endpoint,
+                &host,
+                ports,
+                &leads,
+                _trust.as_ref(),
+            ),
             folder: spec.folder.clone().unwrap_or(".".into()),
         };
         let editor =

@@ -7,10 +7,10 @@ use std::{
 
 use tokio::{sync::watch, time::Instant};
 
-use super::{lock, route::ExternalRoute};
+use super::{environment::Assignment, lock, route::ExternalRoute};
 use crate::{
     model::event::{Client, Event, Scope},
-    observe::{HoldGuard, Observer, Visibility},
+    observe::{HoldGuard, ObservedRoute, Observer, Visibility},
     recorder::Recorder,
 };
 
@@ -93,6 +93,11 @@ impl ReplicaState {
             observer: Mutex::new(observer),
             state: Mutex::default(),
         }
+    }
+
+    pub fn assignment(&self) -> Assignment<'_> {
+        let ObservedRoute { input, output, names, .. } = &*self.external.observed;
+        Assignment { spec: &self.external.spec, input, output, names, replica: self.replica }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {

@@ -71,7 +71,7 @@ fn the_gate_never_runs_without_the_users_worker() {
 #[test]
 fn init_keeps_the_command_as_typed_and_replaces_no_file() {
     let (sandbox, command) = (sandbox(), r#"run "${HOME}" '#: {{id}}' \"#);
-    sandbox.run(&["init", "--broker", "rabbitmq", "--worker", command]).exits(0);
+    sandbox.run(&["init", "--no-start", "--broker", "rabbitmq", "--worker", command]).exits(0);
     sandbox.run(&["init"]).exits(2);
     let source = Source::find(sandbox.path().join("ackcheck.yaml").to_str().unwrap()).unwrap();
     let plan = load(&source, &[]).unwrap();

@@ -1,18 +1,9 @@
 //! An HTTP service for the worker to call. It answers every path, late or badly where told to.
 
-use std::{convert::Infallible, future::pending, net::SocketAddr, sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::{
-    Request, Response, StatusCode,
-    body::Incoming,
-    header::{CONTENT_TYPE, HeaderValue},
-    server::conn::http1,
-    service::service_fn,
-};
-use hyper_util::rt::TokioIo;
-use tokio::{net::TcpListener, task::JoinSet, time::sleep};
+use hyper::{StatusCode, header::HeaderValue};
+use tokio::{net::TcpListener, time::sleep};
 
 use crate::{
     model::{event::EffectId, gate::StepKind, identity::MessageId},
@@ -23,67 +14,37 @@ use crate::{
     },
     sync::lock,
     workload::external::{
+        http::{self, Call},
         replica::ReplicaState,
         route::ExternalRoute,
         steps::{Attempt, Outcome},
     },
 };
 
-const MAX_BODY_BYTES: usize = 16 << 20;
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 const HOLD_POLL: Duration = Duration::from_millis(2);
 
 pub async fn serve(listener: TcpListener, replica: Arc<ReplicaState>) {
-    let mut connections = JoinSet::new();
-    loop {
-        let Ok((stream, peer)) = listener.accept().await else {
-            sleep(ACCEPT_BACKOFF).await;
-            continue;
-        };
-        while connections.try_join_next().is_some() {}
-        let _ = stream.set_nodelay(true);
-        let replica = replica.clone();
-        let service = service_fn(move |request| respond(request, replica.clone(), peer));
-        // A call whose client hangs up is dropped, and so never counts.
-        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-    }
+    http::serve(listener, move |call| respond(call, replica.clone())).await;
 }
 
-async fn respond(
-    request: Request<Incoming>,
-    replica: Arc<ReplicaState>,
-    peer: SocketAddr,
-) -> Result<Response<Full<Bytes>>, Infallible> {
-    let (head, body) = request.into_parts();
-    let mut response = Response::new(Full::from("{}"));
-    *response.status_mut() = match Limited::new(body, MAX_BODY_BYTES).collect().await {
-        Ok(body) => {
-            let target = head.uri.to_string();
-            let headers = head.headers.values().map(HeaderValue::as_bytes);
-            let body = body.to_bytes();
-            let parts: Vec<_> = headers.chain([target.as_bytes(), &body]).collect();
-            let messages = replica.external.delivered_in(&parts.join(&b'\n'));
-            let path = replica.external.ids.blank(head.uri.path());
-            let label = effect_name(&format!("{} {path}", head.method));
-            let key = head.headers.get(IDEMPOTENCY_KEY).map(HeaderValue::as_bytes);
-            let step = (StepKind::Call, &*label);
-            match replica.before_step(step, &messages, Failure::Permanent, peer).await {
-                Outcome::Fail(Failure::Permanent) => StatusCode::UNPROCESSABLE_ENTITY,
-                Outcome::Fail(_) => StatusCode::SERVICE_UNAVAILABLE,
-                // Its caller is dead, and the socket is about to say so.
-                Outcome::Killed => pending().await,
-                Outcome::Go(ticket) => {
-                    let status = answer(&replica, &messages, effect_of(&label), key).await;
-                    replica.after_step(ticket, &messages).await;
-                    status
-                }
-            }
+async fn respond(Call { head, text, peer }: Call, replica: Arc<ReplicaState>) -> StatusCode {
+    let messages = replica.external.delivered_in(&text);
+    let path = replica.external.ids.blank(head.uri.path());
+    let label = effect_name(&format!("{} {path}", head.method));
+    let key = head.headers.get(IDEMPOTENCY_KEY).map(HeaderValue::as_bytes);
+    let step = (StepKind::Call, &*label);
+    match replica.before_step(step, &messages, Failure::Permanent, peer).await {
+        Outcome::Fail(Failure::Permanent) => StatusCode::UNPROCESSABLE_ENTITY,
+        Outcome::Fail(_) => StatusCode::SERVICE_UNAVAILABLE,
+        // Its caller is dead, and the socket is about to say so.
+        Outcome::Killed => pending().await,
+        Outcome::Go(ticket) => {
+            let status = answer(&replica, &messages, effect_of(&label), key).await;
+            replica.after_step(ticket, &messages).await;
+            status
         }
-        Err(_) => StatusCode::PAYLOAD_TOO_LARGE,
-    };
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    Ok(response)
+    }
 }
 
 async fn answer(
