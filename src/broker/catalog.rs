@@ -40,6 +40,8 @@ pub struct Declaration {
     pub kind: Option<String>,
     /// The broker's own settings, each a string as it is and anything else as JSON.
     pub arguments: Vec<(String, String)>,
+    /// It outlasts a restart of the broker. A binding does if both its ends do.
+    pub is_durable: bool,
     /// The broker removes it with its connection, or with its last consumer or binding.
     pub is_temporary: bool,
 }
@@ -75,9 +77,6 @@ impl Declaration {
 pub trait Catalog: Send + Sync {
     /// All that exists now.
     async fn entities(&self) -> Result<BTreeSet<Entity>, BrokerError>;
-
-    /// The queues that a message with this key may reach from this exchange.
-    async fn destinations(&self, exchange: &str, key: &str) -> Result<Vec<String>, BrokerError>;
 
     /// The queue that a [`Complaint`](super::decoder::Fact::Complaint) says does not exist.
     fn missing_queue<'a>(&self, complaint: &'a str) -> Option<&'a str>;

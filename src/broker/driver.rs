@@ -6,7 +6,9 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use super::{Audit, Capabilities, Catalog, Link, inspector::Inspector, transport::Stream};
+use super::{
+    Audit, Capabilities, Catalog, Declaration, Link, inspector::Inspector, transport::Stream,
+};
 
 /// Every role for one broker.
 pub trait Driver: Connect + Queues {}
@@ -71,6 +73,9 @@ pub trait Exchanges: Send + Sync {
     /// Has the queue take what is published to the exchange under this key or pattern. A missing
     /// exchange is made, as a durable topic exchange, and then the answer is true.
     async fn bind(&self, queue: &str, exchange: &str, key: &str) -> Result<bool, BrokerError>;
+
+    /// Replaces an exchange that [`Self::bind`] made, and its bindings, by one as a client declares it.
+    async fn remake(&self, exchange: &str, how: &Declaration) -> Result<(), BrokerError>;
 
     /// One that has gained another binding meanwhile stays.
     async fn remove_exchange(&self, exchange: &str) -> Result<(), BrokerError>;

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     broker::{Settlement, ask},
     host::Progress,
-    model::policy::DeadLetter,
+    model::{forward::exchange_address, policy::DeadLetter},
     scenario::spec::Worker,
 };
 
@@ -140,9 +140,11 @@ async fn without_retries(
     };
     let mut work = Vec::new();
     for effect in &seen.effects {
-        let queues = match (effect, trial.handle.driver.catalog()) {
-            (Effect::Publish { exchange: Some(exchange), key }, Some(catalog)) => {
-                ask("read the bindings", catalog.destinations(exchange, key)).await?
+        let queues = match (effect, trial.handle.driver.exchanges()) {
+            (Effect::Publish { exchange: Some(exchange), key }, Some(exchanges)) => {
+                let to = exchange_address(exchange, key);
+                let onward = async { Ok(exchanges.onward(&to).await) };
+                ask("follow the bindings", onward).await?.unwrap_or_default()
             }
             (Effect::Publish { key, .. }, _) => vec![key.clone()],
             _ => Vec::new(),

@@ -102,24 +102,27 @@ pub(super) async fn bind_outputs(
     for &route in routes {
         let wanted = plan.routes[route].worker.as_ref().and_then(|it| it.evidence.exchange());
         let Some(wanted) = wanted else { continue };
-        bind(workload, claim, &plan.output_queue(route), wanted).await?;
+        if bind(workload, claim, &plan.output_queue(route), wanted).await? {
+ workload.made_stand_in(route);
+}
     }
     Ok(())
 }
 
-/// Makes the exchange if there is none, and notes that.
+/// Makes the exchange if there is none, notes that, and says so.
 pub(super) async fn bind(
     workload: &Workload,
     claim: &Claim,
     queue: &str,
     (exchange, key): (&str, &str),
-) -> Result<()> {
-    let Some(exchanges) = workload.driver.exchanges() else { return Ok(()) };
+) -> Result<bool> {
+    let Some(exchanges) = workload.driver.exchanges() else { return Ok(false) };
     let what = format!("bind to the exchange {exchange}");
-    if ask(&what, exchanges.bind(queue, exchange, key)).await? {
+    let is_new = ask(&what, exchanges.bind(queue, exchange, key)).await?;
+    if is_new {
         lock(&claim.exchanges).push(exchange.to_owned());
     }
-    Ok(())
+    Ok(is_new)
 }
 
 /// Removes the queues that take results from exchanges, and the exchanges that were made for them.

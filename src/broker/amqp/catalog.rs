@@ -67,10 +67,6 @@ impl Catalog for AmqpDriver {
         Ok(queues.chain(exchanges).chain(bindings.iter().map(Binding::entity)).collect())
     }
 
-    async fn destinations(&self, exchange: &str, key: &str) -> Result<Vec<String>, BrokerError> {
-        Ok(self.api()?.routing().await?.queues(exchange, Some(key)))
-    }
-
     fn missing_queue<'a>(&self, complaint: &'a str) -> Option<&'a str> {
         Some(complaint.strip_prefix("NOT_FOUND - no queue '")?.rsplit_once("' in vhost")?.0)
     }

@@ -1,15 +1,18 @@
 //! Binding to exchanges, and asking where they lead.
 
-use amq_protocol::protocol::{
-    AMQPClass,
-    exchange::{self, AMQPMethod as Exchange},
-    queue::{self, AMQPMethod as Queue},
+use amq_protocol::{
+    protocol::{
+        AMQPClass,
+        exchange::{self, AMQPMethod as Exchange},
+        queue::{self, AMQPMethod as Queue},
+    },
+    types::{AMQPValue, FieldTable},
 };
 use async_trait::async_trait;
 
 use super::{AmqpDriver, driver::short};
 use crate::{
-    broker::{BrokerError, Exchanges},
+    broker::{BrokerError, Declaration, Exchanges},
     model::forward::exchange_of,
 };
 
@@ -30,6 +33,24 @@ impl Exchanges for AmqpDriver {
         let bind = queue::Bind { queue, exchange, routing_key, ..<_>::default() };
         let bound = self.request(AMQPClass::Queue(Queue::Bind(bind))).await?;
         bound.map(|_| is_missing).ok_or(BrokerError::Refused("the queue is missing".into()))
+    }
+
+    async fn remake(&self, exchange: &str, how: &Declaration) -> Result<(), BrokerError> {
+        let mut arguments = FieldTable::default();
+        for (name, value) in &how.arguments {
+            arguments.insert(short(name)?, AMQPValue::LongString(value.as_str().into()));
+        }
+        let delete = exchange::Delete { exchange: short(exchange)?, ..<_>::default() };
+        let declare = exchange::Declare {
+            exchange: short(exchange)?,
+            kind: short(how.kind.as_deref().unwrap_or_default())?,
+            durable: how.is_durable,
+            auto_delete: how.is_temporary,
+            arguments,
+            ..<_>::default()
+        };
+        self.request(AMQPClass::Exchange(Exchange::Delete(delete))).await?;
+        self.request(AMQPClass::Exchange(Exchange::Declare(declare))).await.map(drop)
     }
 
     async fn remove_exchange(&self, exchange: &str) -> Result<(), BrokerError> {

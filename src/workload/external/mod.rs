@@ -12,6 +12,7 @@ mod producer;
 mod ready;
 mod replica;
 mod route;
+mod stand_in;
 mod steps;
 mod supervisor;
 mod tapped;

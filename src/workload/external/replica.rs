@@ -9,6 +9,7 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{environment::Assignment, lock, route::ExternalRoute};
 use crate::{
+    broker::Declaration,
     model::event::{Client, Event, Scope},
     observe::{HoldGuard, ObservedRoute, Observer, Visibility},
     recorder::Recorder,
@@ -52,6 +53,8 @@ pub struct State {
     pub heartbeat: Option<Duration>,
     /// A queue that it subscribed to, and that is not its input.
     pub other_queue: Option<String>,
+    /// Its request for an exchange that the run has made already, which waits at the tap.
+    pub wanted_exchange: Option<Box<Declaration>>,
     /// The broker's last words to it on something that it would not do.
     pub complaint: Option<String>,
     /// Why its last TLS handshake with the tap failed.

@@ -11,6 +11,7 @@ use std::{
 use anyhow::{Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::stand_in::StandIn;
 use crate::{
     broker::Driver,
     host::Declared,
@@ -39,6 +40,7 @@ pub struct ExternalRoute {
     pub driver: Arc<dyn Driver>,
     pub recorder: Arc<Recorder>,
     pub declared: Arc<Declared>,
+    pub stand_in: StandIn,
     pub observed: Arc<ObservedRoute>,
     /// Some fault of the run stops the broker.
     pub stops_broker: bool,
@@ -92,6 +94,7 @@ impl ExternalRoute {
             driver: workload.driver.clone(),
             recorder: workload.recorder.clone(),
             declared: workload.declared.clone(),
+            stand_in: StandIn::default(),
             observed: Arc::new(observed),
             stops_broker: plan.signals_broker(&[Signal::Terminate, Signal::Kill]),
             calls: Mutex::default(),

@@ -96,7 +96,7 @@ impl Supervisor {
         self.await_engine(program.begun()).await?;
         loop {
             let _ = timeout(POLL, holds.changed()).await;
-            if replica.is_caught() {
+            if replica.replace_stand_in().await? || replica.is_caught() {
                 self.tap().wake();
             }
             match (self.lifecycle(), program.exit_status()) {

@@ -63,6 +63,9 @@ struct Connection {
 impl ConnectionObserver for Connection {
     fn judge(&mut self, from: Side, facts: &[Fact]) -> Passage {
         let Self { replica, link, .. } = self;
+        if replica.awaits_exchange(facts) {
+            return Passage::Hold;
+        }
         let (waiting, held) =
             (&mut self.waiting[usize::from(from == Side::Broker)], &mut self.held);
         // The probe is shown each frame once, though one that waits is asked about again.

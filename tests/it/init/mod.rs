@@ -148,6 +148,14 @@ fn a_queue_that_the_worker_does_not_declare_is_left_to_the_run() {
 
 #[test]
 #[ignore = "needs --all"]
+fn an_exchange_that_is_declared_only_in_the_handler_can_be_the_evidence() {
+    let worker = "--worker=sh py service.py announce";
+    let evidence = "evidence: { output: { exchange: SHOP.news, key: '' } }";
+    Shop::new().learns(&["--broker=rabbitmq", worker, "--message=order.json"], &[evidence]);
+}
+
+#[test]
+#[ignore = "needs --all"]
 fn celery_needs_only_its_tasks_name() {
     let arguments = ["--worker", &example("", "celery/worker.py"), "--celery", "deliver"];
     Shop::new()

@@ -35,6 +35,9 @@ for method, _, body in channel.consume(QUEUE):
         channel.basic_publish(SHOP, "parked", body)
     elif STAGE == "pay":
         channel.basic_publish(SHOP, "paid", json.dumps({"order_id": order}))
+    elif STAGE == "announce":
+        channel.exchange_declare(f"{SHOP}.news", "fanout")
+        channel.basic_publish(f"{SHOP}.news", "", json.dumps({"order_id": order}))
     else:
         urllib.request.urlopen(f"{os.environ['CARRIER_URL']}/labels/{order}").close()
     channel.basic_ack(method.delivery_tag)

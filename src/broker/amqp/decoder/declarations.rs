@@ -25,6 +25,7 @@ impl Declarations {
             AMQPClass::Queue(Queue::Declare(queue)) => {
                 self.last_queue = queue.queue.into();
                 let declared = (!queue.passive).then(|| Declaration {
+                    is_durable: queue.durable,
                     is_temporary: queue.exclusive || queue.auto_delete,
                     ..declaration(Entity::Queue(self.last_queue.clone()), &queue.arguments)
                 });
@@ -51,6 +52,7 @@ impl Declarations {
             AMQPClass::Exchange(Exchange::Declare(exchange)) if !exchange.passive => {
                 Some(Declaration {
                     kind: Some(exchange.kind.into()),
+                    is_durable: exchange.durable,
                     is_temporary: exchange.auto_delete,
                     ..declaration(Entity::Exchange(exchange.exchange.into()), &exchange.arguments)
                 })
@@ -66,5 +68,11 @@ fn binding(exchange: ShortString, key: ShortString, to: String, to_exchange: boo
 
 fn declaration(entity: Entity, table: &FieldTable) -> Declaration {
     let arguments = table.into_iter().map(|(name, it)| (name.to_string(), properties::text(it)));
-    Declaration { entity, kind: None, arguments: arguments.collect(), is_temporary: false }
+    Declaration {
+        entity,
+        kind: None,
+        arguments: arguments.collect(),
+        is_durable: true,
+        is_temporary: false,
+    }
 }
