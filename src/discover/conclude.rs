@@ -39,7 +39,9 @@ pub async fn topology(
             _ => None,
         };
         route.queue = (*input != *member.input).then(|| input.to_owned());
-        route.dead_letters = topology::dead_letters(&seen, rejected_to);
+        // A name that is made from INPUT_QUEUE differs in each run.
+        let is_fixed = |name: &str| !name.contains(&*member.input);
+        route.dead_letters = topology::dead_letters(&seen, rejected_to).filter(|it| is_fixed(it));
         route.declares = seen.queue(input).is_some() && !trial.made.contains(&input.into());
         let variables = seen.ways_in.iter().flatten();
         route.env.extend(variables.map(|name| (name.clone(), "{{BROKER_URL}}".to_owned())));
@@ -48,7 +50,8 @@ pub async fn topology(
             .then(|| (allowance + Duration::from_secs(10)).as_secs() / 10 * 10);
         // The others are fed by the worker before them.
         if std::ptr::eq(member, &trial.members[0]) {
-            route.via = topology::via(&seen, input);
+            route.via = topology::via(&seen, input)
+                .filter(|it| is_fixed(&it.exchange) && is_fixed(&it.key));
         }
         let others = Vec::from_iter(inputs.iter().copied().filter(|it| *it != input)).join(", ");
         let name = route.queue.as_deref().unwrap_or("INPUT_QUEUE");
@@ -67,11 +70,11 @@ pub async fn evidence(
 ) -> Result<Outcome> {
     let (last, has_sample) = (trial.members.len() - 1, outline.routes[0].body.is_some());
     for (index, (member, route)) in trial.members.iter().zip(&mut outline.routes).enumerate() {
-        let seen = member.seen();
+        let (has_exited, seen) = (member.watched().exit().await?.is_some(), member.seen());
         progress(&format!("the sample at {}: {}", member.name(), trace(&seen)));
         let (work, is_retried) = without_retries(trial, &seen, route).await?;
         let fault = match seen.settlement {
-            _ if member.watched().program.exit_status().is_some() => Some("exited on the sample"),
+            _ if has_exited => Some("exited on the sample"),
             _ if seen.received_on.is_none() => Some("never got the sample"),
             Some(Settlement::Nack | Settlement::Reject) => Some("rejected the sample"),
             _ if is_retried => Some("put the sample aside, as it would one that had failed"),

@@ -11,7 +11,7 @@ const MAX_LINES: usize = 15;
 
 /// YAML reads this as the same text, in either style.
 static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^(?:[A-Za-z_]|\./|/)(?:[A-Za-z0-9_./= -]*[A-Za-z0-9_/])?$")
+    Regex::new(r"^[0-9]+s$|^(?:[A-Za-z_]|\./|/)(?:[A-Za-z0-9_./= -]*[A-Za-z0-9_/])?$")
         .expect("the pattern is valid")
 });
 const NOT_TEXT: [&str; 5] = ["null", "true", "false", "nan", "inf"];

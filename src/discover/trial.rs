@@ -139,6 +139,7 @@ impl<'a> Trial<'a> {
             progress(&format!("starting {}", self.members[index].name()));
             if let Err(why) = self.start_worker(index, progress).await? {
                 let member = &self.members[index];
+                member.watched().exit().await?;
                 return Ok(Err(format!(
                     "{} {why}\n{}",
                     member.name(),

@@ -1,6 +1,6 @@
 //! A worker that runs behind taps and a stub which only take notes.
 
-use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{net::Ipv4Addr, process::ExitStatus, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -91,6 +91,15 @@ impl Watched {
         Ok(Self { watcher, program, started: Instant::now(), log, taps, _dependencies, _stub })
     }
 
+    /// How it ended, if it has. Its log is then complete.
+    pub async fn exit(&self) -> Result<Option<ExitStatus>> {
+        let status = self.program.exit_status();
+        if status.is_some() {
+            self.program.end().await?;
+        }
+        Ok(status)
+    }
+
     /// The end of its log, to follow a sentence.
     pub fn last_words(&self) -> String {
         let lines = log::tail(self.log.path()).into_iter().map(|line| format!("\n  | {line}"));
@@ -102,8 +111,8 @@ impl Watched {
 
     pub async fn stop(self) -> Result<()> {
         let deadline = Instant::now() + GRACE;
-        let asked = self.program.terminate().await;
-        while asked.is_ok() && self.program.is_running()? && Instant::now() < deadline {
+        let is_asked = self.exit().await?.is_none() && self.program.terminate().await.is_ok();
+        while is_asked && self.program.is_running()? && Instant::now() < deadline {
             sleep(POLL).await;
         }
         self.program.end().await?;

@@ -103,8 +103,8 @@ pub(super) async fn bind_outputs(
         let wanted = plan.routes[route].worker.as_ref().and_then(|it| it.evidence.exchange());
         let Some(wanted) = wanted else { continue };
         if bind(workload, claim, &plan.output_queue(route), wanted).await? {
- workload.made_stand_in(route);
-}
+            workload.made_stand_in(route);
+        }
     }
     Ok(())
 }

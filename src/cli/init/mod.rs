@@ -160,7 +160,12 @@ async fn watch(
     let (home, interrupt) = (Home::from_env()?, signals::catch()?);
     let progress = |text: &str| text.lines().for_each(progress);
     host::recover(&home, &progress).await?;
-    let choice = Choice::Shipped { name: outline.broker.clone(), runtime, config: None };
+    let choice = Choice::Shipped {
+        name: outline.broker.clone(),
+        runtime,
+        config: None,
+        settings: <_>::default(),
+    };
     let opening = BrokerHandle::open(&home, &choice, false, &progress);
     let Some(handle) = interrupt.run_until_cancelled(opening).await else {
         // It stops whatever had been started.

@@ -209,7 +209,11 @@ fn check_evidence(evidence: &Evidence, route: &Route) -> Result<(), String> {
     }
 }
 
-pub fn check_message(message: &At<Message>, route: &Route, has_producer: bool) -> Result<(), Problem> {
+pub fn check_message(
+    message: &At<Message>,
+    route: &Route,
+    has_producer: bool,
+) -> Result<(), Problem> {
     let in_headers = [&IDENTITIES[..], &["key", "children"]].concat();
     for (name, value) in &message.headers.0 {
         if name.starts_with(STAMP_HEADER) {
