@@ -84,6 +84,7 @@ if [ "${1:-}" = --all ]; then
   command -v javac >/dev/null || fail "--all needs a JDK and Maven, to build the Java examples"
   cp -R examples/spring "$libraries"
   mvn --quiet --batch-mode --file "$libraries/spring/pom.xml" package
+  examples/jms/build.sh "$libraries/jms"
   # Debian keeps the server's programs off the path.
   for folder in /usr/lib/postgresql/*/bin; do PATH=$PATH:$folder; done
   command -v initdb >/dev/null || fail "--all needs PostgreSQL; install it (Debian: postgresql)"

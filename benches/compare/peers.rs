@@ -45,21 +45,15 @@ impl Peer {
         Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
     }
 
-    /// Fetches the tool. Gives the broker configuration that it needs, if not the committed one.
-    pub fn prepare(self) -> Result<Option<PathBuf>> {
+    /// Fetches the tool.
+    pub fn prepare(self) -> Result<()> {
         let (folder, root) = (self.folder(), Path::new(ROOT));
         let fetched = folder.join("fetched");
         if !fetched.exists() {
             self.fetch(root, &folder)?;
             fs::write(fetched, "")?;
         }
-        if self == Self::PerfTest {
-            return Ok(None);
-        }
-        let committed = fs::read_to_string(root.join("broker-config/artemis/broker.xml"))?;
-        let config = folder.join("broker.xml");
-        fs::write(&config, committed.replace("protocols=STOMP", "protocols=STOMP,CORE"))?;
-        Ok(Some(config))
+        Ok(())
     }
 
     fn fetch(self, root: &Path, folder: &Path) -> Result<()> {

@@ -115,12 +115,11 @@ fn progress(line: &str) {
 
 async fn visit(options: &Options, home: &Home, broker: &str, races: &mut Vec<Race>) -> Result<()> {
     let peer = Peer::of(broker).filter(|_| options.with.contains(&Contender::Peer));
-    let config = peer.map(Peer::prepare).transpose()?.flatten();
+    peer.map(Peer::prepare).transpose()?;
     let request = Request {
         broker: broker.to_owned(),
         runtime: options.runtime,
         exclusive: true,
-        config,
         ..Request::default()
     };
     let lease = host::acquire(home, request, &progress).await?;

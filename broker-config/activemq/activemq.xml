@@ -72,7 +72,8 @@
     </plugins>
 
     <transportConnectors>
-      <transportConnector name="stomp" uri="stomp://${ackcheck.bind}:${ackcheck.port}"/>
+      <!-- It tells STOMP, OpenWire and AMQP 1.0 apart by their first bytes. -->
+      <transportConnector name="all" uri="auto://${ackcheck.bind}:${ackcheck.port}"/>
     </transportConnectors>
 
     <shutdownHooks>

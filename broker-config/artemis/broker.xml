@@ -21,8 +21,9 @@
     <jmx-management-enabled>false</jmx-management-enabled>
 
     <acceptors>
+      <!-- With no `protocols`, it takes all that are installed. -->
       <!-- start.sh sets both properties. Without the prefixes, /queue/NAME is not the queue NAME. -->
-      <acceptor name="stomp">tcp://${ackcheck.bind}:${ackcheck.port}?protocols=STOMP;anycastPrefix=/queue/;multicastPrefix=/topic/</acceptor>
+      <acceptor name="all">tcp://${ackcheck.bind}:${ackcheck.port}?anycastPrefix=/queue/;multicastPrefix=/topic/</acceptor>
     </acceptors>
 
     <security-settings>

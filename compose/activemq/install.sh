@@ -3,6 +3,7 @@
 version=6.1.7
 jolokia=2.1.2
 fetch_jars "$1" "org.apache.activemq:activemq-parent:$version" \
+  "org.apache.activemq:activemq-amqp:$version" \
   "org.apache.activemq:activemq-broker:$version" \
   "org.apache.activemq:activemq-console:$version" \
   "org.apache.activemq:activemq-jaas:$version" \

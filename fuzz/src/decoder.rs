@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use ackcheck::{
-    broker::decoder::Role,
-    model::link::FrameKind,
+use ackcheck::broker::{
+    decoder::{Fact, Side},
+    observed::{Recognition, recognise},
 };
 use ackcheck_fuzz::Conversation;
 use bytes::BytesMut;
@@ -13,7 +13,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some(Conversation { protocol, itemised, turns }) = Conversation::read(bytes) else {
         return;
     };
-    let mut decoder = (protocol.decoder)(true);
+    let first = turns.iter().find(|(from, _)| *from == Side::Client).map(|(_, said)| *said);
+    let mut decoder = match recognise(protocol, first.unwrap_or_default()) {
+        Ok(Recognition::Other(decoder)) => decoder,
+        _ => (protocol.decoder)(true),
+    };
     if itemised {
         decoder.itemise();
         decoder.prove_acks();
@@ -22,8 +26,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for (from, said) in turns {
         pending[from as usize].extend_from_slice(said);
         while let Ok(Some(frame)) = decoder.next(from, &mut pending[from as usize]) {
-            if frame.role == Role::Data(FrameKind::Publishes) {
+            if frame.facts.iter().any(|fact| matches!(fact, Fact::Published { .. })) {
                 decoder.with_headers(&frame.bytes, &[vec![("label".into(), "1".into())]]);
+                if itemised {
+                    decoder.refuse(&frame);
+                }
             }
             decoder.passed(from, &frame);
         }

@@ -150,6 +150,13 @@ pub enum Fact {
         message: Message,
         auto: bool,
     },
+    /// A delivery whose body follows in frames of its own, and is not checked.
+    Streamed {
+        subscription: u64,
+        delivery: u64,
+        headers: Vec<(String, String)>,
+        auto: bool,
+    },
     /// A cumulative ack gives one of these for each delivery that it covers. With `answered`, a
     /// [`Fact::Receipt`] is due. With `implied`, the client named only a later delivery.
     Settled {
@@ -158,6 +165,10 @@ pub enum Fact {
         answered: bool,
         implied: bool,
         transaction: Option<Transaction>,
+    },
+    /// The client's library rejected it, as a message that its handler has already been given.
+    Suppressed {
+        delivery: u64,
     },
     /// The client said that it is still at work, which starts the ack timer again.
     Extended {
@@ -288,6 +299,15 @@ impl Message {
     pub fn header(&self, name: &str) -> Option<&str> {
         let found = self.headers.iter().find(|(key, _)| key == name);
         found.map(|(_, value)| value.as_str())
+    }
+
+    /// Artemis and ActiveMQ each take a delay, or a time, under names of their own.
+    pub fn terms(&self, is_persistent: bool) -> Terms {
+        let first = |names: [&str; 2]| names.into_iter().find_map(|name| self.header(name));
+        let delay =
+            first(["AMQ_SCHEDULED_DELAY", "_AMQ_SCHED_DELAY"]).and_then(|it| it.parse().ok());
+        let time = first(["AMQ_SCHEDULED_TIME", "_AMQ_SCHED_DELIVERY"]);
+        Terms { is_transient: !is_persistent, delay_ms: delay.or(time.map(|_| u64::MAX)) }
     }
 }
 

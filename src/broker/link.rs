@@ -71,6 +71,8 @@ pub struct Outgoing {
     pub headers: Vec<(Cow<'static, str>, String)>,
     pub body: Bytes,
     pub persistent: bool,
+    /// A JMS client is to get a `TextMessage`, and not a `BytesMessage`.
+    pub is_text: bool,
     /// The ordering key, for brokers that route by one.
     pub key: Option<String>,
 }

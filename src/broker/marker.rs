@@ -69,6 +69,7 @@ pub fn marker(run: &str, queue: &str, nonce: &str) -> Outgoing {
         body: "{}".into(),
         // Some brokers let a message that is not persistent overtake those that are.
         persistent: true,
+        is_text: false,
         key: None,
     }
 }

@@ -139,6 +139,7 @@ impl<'a> Tracer<'a> {
             AckReceipted(_) => ("ack_receipted", "ack receipted by the broker".into()),
             AckRefused(_, why) => ("ack_refused", format!("ack refused by the broker: {why}")),
             Returned(_) => ("returned", "given back".into()),
+            Suppressed(_) => ("suppressed", "rejected by the client, as a duplicate".into()),
             Rejected(_) => ("rejected", "rejected, for the dead letters".into()),
             Released(_, Release::Timer) => ("released", "taken back by the ack timer".into()),
             Released(_, Release::Claim) => ("released", "claimed by another consumer".into()),

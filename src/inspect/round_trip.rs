@@ -130,7 +130,14 @@ impl Trip {
     fn publish(&mut self, link: &Link) {
         let (queue, number) = (self.queue.clone(), self.tally.sent);
         let body = format!("{number:0BODY_BYTES$}").into();
-        let message = Outgoing { queue, headers: Vec::new(), body, persistent: true, key: None };
+        let message = Outgoing {
+            queue,
+            headers: Vec::new(),
+            body,
+            persistent: true,
+            is_text: false,
+            key: None,
+        };
         link.send(Command::Publish(message, Some(number.into())));
         self.out.push(Some(Instant::now()));
         self.tally.sent += 1;

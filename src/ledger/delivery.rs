@@ -281,6 +281,16 @@ impl Ledger {
         Ok(())
     }
 
+    /// What excused the repeat also excuses what comes of rejecting it.
+    pub(super) fn suppressed(&mut self, delivery: Delivery) -> Applied {
+        self.returned(delivery, true)?;
+        if let Some(mark) = self.why_tried_again(delivery.stamp.message) {
+            self.phase.marks.insert(delivery.stamp, mark);
+            self.phase.spurned.remove(&delivery.stamp.message);
+        }
+        Ok(())
+    }
+
     pub(super) fn released(&mut self, delivery: Delivery, why: Release) -> Applied {
         let route = self.route_of(delivery.stamp.message)?;
         self.registry.consumer(delivery.consumer)?;

@@ -174,6 +174,7 @@ impl Ledger {
             Event::Failed(delivery) => self.failed(*delivery)?,
             Event::Skipped(delivery) => self.work_ended(*delivery)?,
             Event::Returned(delivery) => self.returned(*delivery, false)?,
+            Event::Suppressed(delivery) => self.suppressed(*delivery)?,
             Event::Rejected(delivery) => self.returned(*delivery, true)?,
             &Event::Released(delivery, why) => self.released(delivery, why)?,
             &Event::Deferred(delivery, delay_ms) => self.deferred(delivery, delay_ms)?,

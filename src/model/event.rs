@@ -92,6 +92,8 @@ pub enum Event {
     Returned(Delivery),
     /// The worker asked for the copy to be dead-lettered.
     Rejected(Delivery),
+    /// The same, by its client library, which knew the copy for one that it had handled.
+    Suppressed(Delivery),
     /// The worker gave up on it, and published it to a queue of its own. Only saved runs have this.
     SetAside(Delivery),
     /// The broker took the copy from a consumer that still wanted it.
@@ -282,6 +284,7 @@ impl Event {
             | Extended(it)
             | Deferred(it, _)
             | SetAside(it)
+            | Suppressed(it)
             | Rejected(it) => Some(*it),
             _ => None,
         }

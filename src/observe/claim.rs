@@ -120,7 +120,7 @@ impl<S: EventSink> Observer<S> {
         if id.is_some() && !self.route.index().claimable.contains_key(&number) {
             return None;
         }
-        self.delivered(link, self.newest_consumer()?, Some(number), message)
+        self.delivered(link, self.newest_consumer()?, Some(number), message, true)
     }
 
     /// Before a connection's end is recorded: its consumers live on if they have another.

@@ -193,12 +193,27 @@ impl<S: EventSink> Observer<S> {
                 self.sink.record(Event::Unsubscribed { consumer });
             }
             Fact::Delivered { subscription, delivery, ref message, auto } => {
-                let number = (!auto).then_some(delivery);
-                if let Some(&consumer) = self.connection(link).consumers.get(&subscription) {
-                    return self.delivered(link, consumer, number, message);
-                }
-                let queue = self.connection(link).side.get(&subscription)?.clone();
-                self.delivered_aside(link, queue, number, message);
+                return self.received(
+                    link,
+                    subscription,
+                    (!auto).then_some(delivery),
+                    message,
+                    true,
+                );
+            }
+            Fact::Streamed { subscription, delivery, ref headers, auto } => {
+                let head = Message { headers: headers.clone(), body: Default::default() };
+                return self.received(
+                    link,
+                    subscription,
+                    (!auto).then_some(delivery),
+                    &head,
+                    false,
+                );
+            }
+            Fact::Suppressed { delivery } => {
+                let held = self.connection(link).unsettled.remove(&delivery)?;
+                self.sink.record(Event::Suppressed(held.delivery));
             }
             Fact::Named { delivery, name } => {
                 self.connection(link).unsettled.get_mut(&delivery)?.name = Some(name);
@@ -279,6 +294,22 @@ impl<S: EventSink> Observer<S> {
         None
     }
 
+    fn received(
+        &mut self,
+        link: LinkId,
+        subscription: u64,
+        number: Option<u64>,
+        message: &Message,
+        has_body: bool,
+    ) -> Option<Notice> {
+        if let Some(&consumer) = self.connection(link).consumers.get(&subscription) {
+            return self.delivered(link, consumer, number, message, has_body);
+        }
+        let queue = self.connection(link).side.get(&subscription)?.clone();
+        self.delivered_aside(link, queue, number, message);
+        None
+    }
+
     /// With no `number` to settle it by, the broker took sending it for an ack.
     fn delivered(
         &mut self,
@@ -286,6 +317,7 @@ impl<S: EventSink> Observer<S> {
         consumer: ConsumerId,
         number: Option<u64>,
         message: &Message,
+        has_body: bool,
     ) -> Option<Notice> {
         let Some((label, intact)) = self.label_of(message) else {
             let is_ours = message.header(RUN_HEADER) == Some(&self.route.run);
@@ -313,7 +345,7 @@ impl<S: EventSink> Observer<S> {
             self.route.index().specimen = Some((stamp.message, message.clone()));
         }
         self.sink.record(Event::Delivered(delivery));
-        if !intact {
+        if has_body && !intact {
             self.sink.record(Event::Corrupt(delivery));
         }
         let Some(number) = number else {

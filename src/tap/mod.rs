@@ -36,7 +36,7 @@ pub use self::{
 };
 use self::{
     port::Port,
-    pump::Pump,
+    pump::{Pump, Setup},
     rule::{Active, Rules},
     tls::Client,
     upstream::Upstream,
@@ -44,7 +44,7 @@ use self::{
 use crate::{
     broker::{
         Endpoint, Protocol,
-        decoder::{Memory, Side},
+        decoder::{Decoder, Memory, Side},
     },
     sync::lock,
 };
@@ -207,7 +207,7 @@ impl Shared {
         client.write_all(&decoder.next(Side::Broker, &mut greeting).ok()??.bytes).await.ok()
     }
 
-    async fn carry(&self, client: &mut Client) -> Result<(), String> {
+    async fn carry(self: &Arc<Self>, client: &mut Client) -> Result<(), String> {
         let mut rules = self.rules.subscribe();
         let _ = rules.wait_for(Rules::admit_connections).await;
         let mut broker = match self.upstream.dial().await {
@@ -224,17 +224,27 @@ impl Shared {
             Some(observers) => Some(observers.connected().ok_or("the workers were stopped")?),
             None => None,
         };
-        let mut decoder = (self.protocol.decoder)(watch.is_some());
-        decoder.share(&self.memory);
-        self.login.iter().for_each(|broker| decoder.log_in_as(broker));
-        if matches!(client, Either::Right(_)) {
-            decoder.expect_tls();
-        }
+        let (shared, heartbeat) = (self.clone(), rules.borrow().heartbeat());
+        let (is_watched, is_tls) = (watch.is_some(), matches!(client, Either::Right(_)));
+        let setup: Setup = Box::new(move |decoder: &mut dyn Decoder| {
+            decoder.share(&shared.memory);
+            shared.login.iter().for_each(|broker| decoder.log_in_as(broker));
+            if is_tls {
+                decoder.expect_tls();
+            }
+            if is_watched {
+                decoder.prove_acks();
+            }
+            heartbeat.into_iter().for_each(|interval| decoder.lower_heartbeat(interval));
+        });
+        let mut decoder = (self.protocol.decoder)(is_watched);
+        setup(&mut *decoder);
         if self.greets_before_tls() {
             // The client has had one.
             decoder.next(Side::Broker, &mut tls::greeting(&mut broker).await)?;
         }
-        let pump = Arc::new(Pump::new(decoder, watch, rules));
+        let unrecognised = is_watched.then_some((self.protocol, setup));
+        let pump = Arc::new(Pump::new(decoder, unrecognised, watch, rules));
         self.pumps().push(Arc::downgrade(&pump));
         pump.run(client, broker).await
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Mutex};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::{Notify, watch},
@@ -17,11 +17,16 @@ use super::{
 };
 use crate::{
     broker::{
+        Protocol,
         decoder::{Decoder, Frame, Refusal, Role, Side},
+        observed::{Recognition, recognise},
         transport::Stream,
     },
     sync::lock,
 };
+
+/// Tells a new decoder how its tap is set.
+pub type Setup = Box<dyn Fn(&mut dyn Decoder) + Send>;
 
 pub struct Pump {
     readers: Mutex<Readers>,
@@ -33,6 +38,8 @@ pub struct Pump {
 /// What both directions share.
 struct Readers {
     decoder: Box<dyn Decoder>,
+    /// Until a user's client has said enough to show which protocol it speaks.
+    unrecognised: Option<(&'static Protocol, Setup)>,
     watch: Option<Box<dyn ConnectionObserver>>,
     /// What the tap asks of the broker in the client's name.
     requests: Vec<Bytes>,
@@ -42,17 +49,13 @@ struct Readers {
 
 impl Pump {
     pub fn new(
-        mut decoder: Box<dyn Decoder>,
+        decoder: Box<dyn Decoder>,
+        unrecognised: Option<(&'static Protocol, Setup)>,
         watch: Option<Box<dyn ConnectionObserver>>,
         rules: watch::Receiver<Rules>,
     ) -> Self {
-        if watch.is_some() {
-            decoder.prove_acks();
-        }
-        if let Some(interval) = rules.borrow().heartbeat() {
-            decoder.lower_heartbeat(interval);
-        }
-        let readers = Readers { decoder, watch, requests: Vec::new(), refusals: VecDeque::new() };
+        let (requests, refusals) = Default::default();
+        let readers = Readers { decoder, unrecognised, watch, requests, refusals };
         Self { readers: Mutex::new(readers), rules, prompts: Default::default() }
     }
 
@@ -172,7 +175,7 @@ impl Readers {
             return Ok(Some(frame));
         }
         let is_tls = from == Side::Client && lane.inbox.starts_with(&tls::HANDSHAKE);
-        let decoded = self.decoder.next(from, &mut lane.inbox);
+        let decoded = self.decode(from, &mut lane.inbox);
         let decoded = decoded.map_err(|why| if is_tls { tls::NOT_OFFERED.into() } else { why });
         Ok(decoded.map_err(|why| self.unreadable(from, &why))?.or_else(|| {
             // Last words follow all that the broker has to say on what did reach it.
@@ -180,6 +183,21 @@ impl Readers {
             self.refusals.front().filter(|it| is_due(it))?;
             Some(self.refusals.pop_front()?.answer)
         }))
+    }
+
+    fn decode(&mut self, from: Side, bytes: &mut BytesMut) -> Result<Option<Frame>, String> {
+        if let (Side::Client, Some((protocol, setup))) = (from, &self.unrecognised) {
+            match recognise(protocol, bytes)? {
+                Recognition::Undecided => return Ok(None),
+                Recognition::Usual => {}
+                Recognition::Other(decoder) => {
+                    self.decoder = decoder;
+                    setup(&mut *self.decoder);
+                }
+            }
+            self.unrecognised = None;
+        }
+        self.decoder.next(from, bytes)
     }
 
     fn unreadable(&mut self, from: Side, why: &str) -> String {

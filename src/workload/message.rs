@@ -14,7 +14,7 @@ use crate::{
         forward::ForwardId,
         identity::{MessageId, RouteId},
     },
-    scenario::template,
+    scenario::{spec::MessageKind, template},
 };
 
 /// The least that the envelope's headers add to a message.
@@ -52,6 +52,7 @@ impl Workload {
             headers,
             body: body.into(),
             persistent,
+            is_text: self.is_text(id),
             key: self.key(id),
         }
     }
@@ -66,7 +67,14 @@ impl Workload {
         });
         headers.extend(own.map(|(name, value)| (name.into(), value)));
         let queue = self.queues[self.lineage.route(stamp.message)].clone();
-        Outgoing { queue, headers, body, persistent: true, key: self.key(stamp.message) }
+        let (is_text, key) = (self.is_text(stamp.message), self.key(stamp.message));
+        Outgoing { queue, headers, body, persistent: true, is_text, key }
+    }
+
+    fn is_text(&self, message: MessageId) -> bool {
+        let spec = &self.plan.routes[self.lineage.route(message)];
+        let kind = spec.message.as_ref().and_then(|message| message.kind);
+        kind.map_or(spec.worker.is_some(), |kind| kind == MessageKind::Text)
     }
 
     /// The body and the headers that the scenario gives a message.

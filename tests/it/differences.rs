@@ -45,7 +45,14 @@ async fn window(subject: &Subject) {
     let (mut holder, mut taker) = (queue.peer(None).await, queue.peer(None).await);
     for number in 0..10 {
         let (queue, body) = (queue.name.clone(), format!("{number:20000}").into());
-        let large = Outgoing { queue, headers: Vec::new(), body, persistent: true, key: None };
+        let large = Outgoing {
+            queue,
+            headers: Vec::new(),
+            body,
+            persistent: true,
+            is_text: false,
+            key: None,
+        };
         holder.link.send(Command::Publish(large, Some(0)));
     }
     holder.confirmed(10).await;

@@ -71,7 +71,14 @@ mod tests {
         let mut confirms = Confirms::default();
         for (token, body) in [(1, "stored"), (2, "unroutable"), (3, "rejected")] {
             let (queue, body) = ("q".into(), body.into());
-            let message = Outgoing { queue, headers: vec![], body, persistent: true, key: None };
+            let message = Outgoing {
+                queue,
+                headers: vec![],
+                body,
+                persistent: true,
+                is_text: false,
+                key: None,
+            };
             confirms.expect(message, Some(token));
         }
         confirms.returned("q", b"unroutable", "NO_ROUTE").unwrap();

@@ -109,7 +109,14 @@ mod tests {
 
     fn message(name: &'static str, value: &str) -> Outgoing {
         let headers = vec![(name.into(), value.to_owned())];
-        Outgoing { queue: "q".into(), headers, body: "".into(), persistent: true, key: None }
+        Outgoing {
+            queue: "q".into(),
+            headers,
+            body: "".into(),
+            persistent: true,
+            is_text: false,
+            key: None,
+        }
     }
 
     #[test]

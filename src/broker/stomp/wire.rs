@@ -6,6 +6,8 @@ use bytes::{Buf, BytesMut};
 use iridium_stomp::{Frame, StompCodec, StompItem};
 use tokio_util::codec::{Decoder, Encoder};
 
+use crate::broker::Outgoing;
+
 pub const MAX_BODY_BYTES: usize = 128 << 20;
 const MAX_HEAD_BYTES: usize = 1 << 20;
 /// The most of a broker's complaint that is quoted.
@@ -15,6 +17,11 @@ pub type Headers = Vec<(String, String)>;
 
 pub fn pair(name: &str, value: impl Into<String>) -> (String, String) {
     (name.to_owned(), value.into())
+}
+
+/// The JMS brokers take a body with no stated length for text.
+pub fn content_length(message: &Outgoing) -> Option<(String, String)> {
+    (!message.is_text).then(|| pair("content-length", message.body.len().to_string()))
 }
 
 /// The first header of a name is the one that counts.

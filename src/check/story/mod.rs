@@ -198,6 +198,7 @@ impl Story {
             "receipt" => Event::AckReceipted(delivery()),
             "deny" => Event::AckRefused(delivery(), "unknown ack".into()),
             "return" => Event::Returned(delivery()),
+            "suppress" => Event::Suppressed(delivery()),
             "reject" => Event::Rejected(delivery()),
             "found" => Event::Found(stamp.message, stamp.copy),
             "dead" => Event::FoundDead(stamp.message, stamp.copy, Box::default()),

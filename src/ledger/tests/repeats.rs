@@ -67,6 +67,13 @@ fn each_release_by_a_fault_licenses_one_redelivery_of_its_own_copy() {
 }
 
 #[test]
+fn a_client_that_suppresses_a_repeat_hands_its_excuse_on() {
+    let twice = "deliver w1; suppress w1; +2s; deliver w1; suppress w1; +2s; deliver w1";
+    all_give([3, 0, 0, 0], &[&format!("deliver w1; execute w1; {RESET}; +2s; {twice}")]);
+    all_give([0, 3, 0, 0], &[&format!("deliver w1; execute w1; return w1; {twice}")]);
+}
+
+#[test]
 fn an_execution_with_no_delivery_is_unexcused_whatever_faults_there_were() {
     all_give(
         [1, 0, 0, 1],

@@ -20,8 +20,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
 pub use step::{Checks, Drain, Gate, Group, Publish, Step, Until, Wait};
 pub use worker::{
-    Declarer, Evidence, Message, Output, Postgres, Repeats, Restart, Service, Task, Tls, Via,
-    Worker,
+    Declarer, Evidence, Message, MessageKind, Output, Postgres, Repeats, Restart, Service, Task,
+    Tls, Via, Worker,
 };
 
 pub use super::scalar::{Amount, Count, Pick, Rate, Share, Size, Span};

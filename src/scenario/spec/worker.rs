@@ -19,6 +19,8 @@ pub struct Worker {
     pub folder: Option<PathBuf>,
     /// More variables. A value may hold those that ackcheck sets, such as {{BROKER_URL}}.
     pub env: Named<At<String>>,
+    /// The broker's port for the worker's protocol, if that is not the port of the broker's URL.
+    pub broker_port: Option<Count<65535>>,
     /// Services that the worker calls, each as host:port or a URL. The worker gets a variable of
     /// that name, with the address of a tap in it.
     pub dependencies: Named<At<String>>,
@@ -45,6 +47,7 @@ impl Default for Worker {
     fn default() -> Self {
         Self {
             command: None,
+            broker_port: None,
             compose: None,
             folder: None,
             env: Named::default(),
@@ -270,6 +273,17 @@ pub struct Message {
     pub headers: Named<At<String>>,
     /// Publish through this exchange, so that the queue's binding is under test too.
     pub via: Option<At<Via>>,
+    /// What a JMS client receives. Default `text` for your own worker, and otherwise `bytes`.
+    #[serde(rename = "type")]
+    pub kind: Option<MessageKind>,
+}
+
+/// A JMS message's class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MessageKind {
+    Text,
+    Bytes,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

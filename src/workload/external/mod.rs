@@ -163,7 +163,9 @@ impl Workload {
             takes_any_login: stack.is_some(),
         };
         let tapped = Arc::new(tapped::Tapped(replica.clone()));
-        let tap = Tap::with_front(endpoint, listens_on, Some(tapped), front)?;
+        let port = spec.broker_port.map_or(endpoint.port, |port| port.0 as u16);
+        let upstream = Endpoint { port, ..endpoint.clone() };
+        let tap = Tap::with_front(&upstream, listens_on, Some(tapped), front)?;
         let listener = tap::listen(listens_on)?;
         let ports = [tap.address().port(), listener.local_addr()?.port()];
         let observer = |name: &str| -> Arc<dyn TurnObserver> {

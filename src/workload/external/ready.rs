@@ -114,6 +114,10 @@ fn why_absent(replica: &ReplicaState, error: Option<String>, gave_up: bool) -> S
     if !gave_up {
         why += &format!(" within {:?} (`ready_within`)", replica.external.spec.ready_within.0);
     }
+    if state.has_connected && !state.was_answered {
+        why += "; the broker never answered it (if it takes the worker's protocol on another port, \
+                give that as `broker_port`)";
+    }
     why.extend(error.map(|error| format!(": {error}")));
     let distrust =
         |error| format!("; its TLS handshake failed ({error}), so have it trust BROKER_CA_FILE");

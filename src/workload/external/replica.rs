@@ -41,6 +41,8 @@ pub struct State {
     pub has_connected: bool,
     /// It is the producer, and a publish of its could not be tied to a submission.
     pub has_published_no_id: bool,
+    /// The broker has sent it something.
+    pub was_answered: bool,
     /// Its next exit is an accepted answer to a fault, so it is started again.
     pub may_exit: bool,
     pub was_ready: bool,

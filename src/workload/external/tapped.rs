@@ -111,6 +111,7 @@ impl ConnectionObserver for Connection {
     }
 
     fn received(&mut self, facts: &[Fact]) -> Result<(), String> {
+        self.replica.state().was_answered = true;
         for fact in facts {
             match fact {
                 Fact::Complaint(words) | Fact::HungUp(words) => {

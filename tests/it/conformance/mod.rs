@@ -74,7 +74,14 @@ async fn fill_marked(queue: &TestQueue, numbers: Range<u64>) {
 
 fn message(queue: &TestQueue, headers: &[(&'static str, &str)], body: Vec<u8>) -> Outgoing {
     let headers = headers.iter().map(|&(name, value)| (name.into(), value.to_owned())).collect();
-    Outgoing { queue: queue.name.clone(), headers, body: body.into(), persistent: true, key: None }
+    Outgoing {
+        queue: queue.name.clone(),
+        headers,
+        body: body.into(),
+        persistent: true,
+        is_text: false,
+        key: None,
+    }
 }
 
 /// The next `count` deliveries' numbers, sorted.

@@ -84,7 +84,8 @@ async fn a_key_keeps_to_one_partition_and_the_audit_reads_that_to_its_end() {
     let mut producer = queue.peer(None).await;
     for number in 0..COUNT {
         let (queue, body, key) = (queue.name.clone(), number.to_string().into(), Some("k".into()));
-        let message = Outgoing { queue, headers: Vec::new(), body, persistent: true, key };
+        let message =
+            Outgoing { queue, headers: Vec::new(), body, persistent: true, is_text: false, key };
         producer.link.send(Command::Publish(message, Some(number)));
     }
     producer.confirmed(COUNT as usize).await;

@@ -50,6 +50,7 @@ async fn key_shared_gives_each_key_to_one_consumer() {
             headers: Vec::new(),
             body: number.to_string().into(),
             persistent: true,
+            is_text: false,
             key: Some(format!("key {}", number % KEYS)),
         };
         producer.link.send(Command::Publish(message, Some(number)));
@@ -111,7 +112,14 @@ async fn a_message_over_the_limit_is_refused_and_the_link_lives() {
     let queue = TestQueue::declare(&broker.endpoint, None).await;
     let mut peer = queue.peer(None).await;
     let (name, body) = (queue.name.clone(), vec![0; 6 << 20].into());
-    let huge = Outgoing { queue: name, headers: Vec::new(), body, persistent: true, key: None };
+    let huge = Outgoing {
+        queue: name,
+        headers: Vec::new(),
+        body,
+        persistent: true,
+        is_text: false,
+        key: None,
+    };
     peer.link.send(Command::Publish(huge, Some(0)));
     let event = peer.event().await;
     assert!(matches!(&event, LinkEvent::Refused(0, why) if why.contains("bytes")), "{event:?}");

@@ -59,7 +59,8 @@ impl TestQueue {
             let headers =
                 headers.iter().map(|(name, value)| ((*name).into(), value.clone())).collect();
             let (queue, body) = (self.name.clone(), format!("{number:256}").into());
-            let message = Outgoing { queue, headers, body, persistent: true, key: None };
+            let message =
+                Outgoing { queue, headers, body, persistent: true, is_text: false, key: None };
             peer.link.send(Command::Publish(message, Some(0)));
         }
         peer.confirmed(messages.len()).await;
@@ -147,8 +148,14 @@ impl Peer {
     pub fn publish(&self, numbers: Range<u64>) {
         for number in numbers {
             let (queue, body) = (self.queue.clone(), format!("{number:256}").into());
-            let message =
-                Outgoing { queue, headers: Vec::new(), body, persistent: true, key: None };
+            let message = Outgoing {
+                queue,
+                headers: Vec::new(),
+                body,
+                persistent: true,
+                is_text: false,
+                key: None,
+            };
             self.link.send(Command::Publish(message, Some(number)));
         }
     }

@@ -8,6 +8,7 @@ pub mod examples;
 mod gate;
 mod handlers;
 mod invariants;
+mod jms;
 mod outage;
 mod queues;
 mod repeats;

@@ -190,6 +190,7 @@ fn request(resource: &str, kind: &'static str, name: &str, arguments: &[Value]) 
         ],
         body: Value::from(arguments).to_string().into(),
         persistent: false,
+        is_text: true,
         key: None,
     }
 }

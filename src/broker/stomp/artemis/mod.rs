@@ -12,7 +12,7 @@ use super::{
     Connector,
     dialect::{Dialect, Framing},
     validate,
-    wire::{Headers, pair},
+    wire::{Headers, content_length, pair},
 };
 use crate::broker::{
     AckMode, AckProof, BrokerError, Capabilities, NackEffect, Outgoing, Queues, Subscription,
@@ -30,8 +30,8 @@ impl Framing for Artemis {
             // The default, multicast, drops a message that finds no subscriber and confirms it.
             pair("destination-type", "ANYCAST"),
             pair("persistent", message.persistent.to_string()),
-            pair("content-length", message.body.len().to_string()),
         ];
+        headers.extend(content_length(message));
         headers.extend(message.key.as_deref().map(|key| pair("JMSXGroupID", key)));
         headers
     }

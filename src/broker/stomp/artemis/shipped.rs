@@ -36,7 +36,7 @@ fn policy(files: &ConfigFiles) -> Result<Policy> {
     ensure!(
         named("acceptor").filter_map(|node| node.text()).any(|url| url.contains(LISTENER)),
         "broker.xml has no acceptor that ackcheck can reach; add \
-         <acceptor name=\"stomp\">{LISTENER}?protocols=STOMP</acceptor>"
+         <acceptor name=\"all\">{LISTENER}</acceptor>"
     );
     let setting = |name: &str| {
         PATTERNS.iter().find_map(|&pattern| {

@@ -11,7 +11,7 @@ use super::{
     Connector,
     dialect::{Dialect, Framing},
     validate,
-    wire::{Headers, pair},
+    wire::{Headers, content_length, pair},
 };
 use crate::broker::{
     AckProof, BrokerError, Capabilities, NackEffect, Outgoing, Queues, Subscription,
@@ -25,11 +25,9 @@ fn destination(queue: &str) -> (String, String) {
 
 impl Framing for Classic {
     fn send(&self, message: &Outgoing) -> Headers {
-        let mut headers = vec![
-            destination(&message.queue),
-            pair("persistent", message.persistent.to_string()),
-            pair("content-length", message.body.len().to_string()),
-        ];
+        let mut headers =
+            vec![destination(&message.queue), pair("persistent", message.persistent.to_string())];
+        headers.extend(content_length(message));
         headers.extend(message.key.as_deref().map(|key| pair("JMSXGroupID", key)));
         headers
     }

@@ -38,7 +38,7 @@ fn policy(files: &ConfigFiles) -> Result<Policy> {
     ensure!(
         listeners.any(|uri| uri.contains(LISTENER)),
         "activemq.xml has no connector that ackcheck can reach; add \
-         <transportConnector name=\"stomp\" uri=\"stomp{LISTENER}\"/>"
+         <transportConnector name=\"all\" uri=\"auto{LISTENER}\"/>"
     );
     // The fallbacks are the broker's own defaults. Which queues a further rule covers is not read.
     let rules: Vec<_> = named("redeliveryPolicy").collect();

@@ -17,10 +17,11 @@ use self::{
 use super::dialect;
 use crate::{
     broker::{
-        Endpoint, Settlement,
-        decoder::{Decoder, Fact, Frame, Headers, Message, Refusal, Role, Side, Transaction},
+        Endpoint,
+        decoder::{Decoder, Fact, Frame, Headers, Message, Refusal, Role, Side},
+        request::Request,
     },
-    model::{forward::Terms, link::FrameKind},
+    model::link::FrameKind,
 };
 
 /// How the receipts that the tap asks for begin.
@@ -43,71 +44,12 @@ pub struct StompDecoder {
     last_number: u64,
 }
 
-/// What a receipt answers.
-enum Request {
-    Publish(u64),
-    Acks(Vec<u64>),
-    Commit(Transaction),
-    Goodbye,
-}
-
-impl Request {
-    /// What a frame of these facts asks to have answered, if anything.
-    fn of(facts: &mut [Fact]) -> Option<Self> {
-        let mut acks = Vec::new();
-        for fact in facts {
-            match fact {
-                Fact::Settled {
-                    delivery,
-                    how: Settlement::Ack,
-                    answered,
-                    transaction: None,
-                    ..
-                } => {
-                    *answered = true;
-                    acks.push(*delivery);
-                }
-                Fact::Commit { transaction, answered } => {
-                    *answered = true;
-                    return Some(Self::Commit(*transaction));
-                }
-                _ => {}
-            }
-        }
-        (!acks.is_empty()).then_some(Self::Acks(acks))
-    }
-
-    fn answered(self, refusal: Option<&str>) -> Vec<Fact> {
-        let words = || refusal.map(str::to_owned);
-        match self {
-            Self::Publish(publish) => vec![Fact::Confirmed { publish, stored: refusal.is_none() }],
-            Self::Acks(acks) => acks
-                .into_iter()
-                .map(|delivery| Fact::Receipt { delivery, refusal: words() })
-                .collect(),
-            Self::Commit(transaction) => vec![Fact::Committed { transaction, refusal: words() }],
-            Self::Goodbye => vec![Fact::GoodbyeAnswered],
-        }
-    }
-}
-
 /// Brokers spell a queue as `name`, `/queue/name` or `/amq/queue/name`.
 fn queue(message: &Message) -> String {
     let destination = message.header("destination").unwrap_or_default();
     let prefixed =
         ["/queue/", "/amq/queue/"].iter().find_map(|prefix| destination.strip_prefix(prefix));
     prefixed.unwrap_or(destination).to_owned()
-}
-
-/// Artemis and ActiveMQ each take a delay, or a time, under names of their own.
-fn terms(message: &Message) -> Terms {
-    let first = |names: [&str; 2]| names.into_iter().find_map(|name| message.header(name));
-    let delay = first(["AMQ_SCHEDULED_DELAY", "_AMQ_SCHED_DELAY"]).and_then(|it| it.parse().ok());
-    let time = first(["AMQ_SCHEDULED_TIME", "_AMQ_SCHED_DELIVERY"]);
-    Terms {
-        is_transient: message.header("persistent") != Some("true"),
-        delay_ms: delay.or(time.map(|_| u64::MAX)),
-    }
 }
 
 /// How often the sender can send a heart-beat, and how often it wants one. Zero is never.
@@ -199,7 +141,8 @@ impl StompDecoder {
                 vec![Fact::Heartbeat((offered > 0 && wished > 0).then_some(interval))]
             }
             b"SEND" => {
-                let terms = Fact::terms(terms(&message));
+                let terms =
+                    Fact::terms(message.terms(message.header("persistent") == Some("true")));
                 let published = Fact::Published {
                     publish: number,
                     queue: queue(&message),

@@ -1,10 +1,14 @@
 use super::{framing::MAX_HEAD_BYTES, *};
-use crate::broker::{
-    decoder::{
-        Side::{Broker, Client},
-        testing,
+use crate::{
+    broker::{
+        Settlement,
+        decoder::{
+            Side::{Broker, Client},
+            testing,
+        },
+        stomp::PROTOCOL,
     },
-    stomp::PROTOCOL,
+    model::forward::Terms,
 };
 
 fn conversation() -> Vec<(Side, Vec<u8>)> {
