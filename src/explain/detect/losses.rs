@@ -102,6 +102,8 @@ impl Circumstances {
         let mut traces = route.case.ledger.closed.iter().take(1).flat_map(|phase| &phase.traces);
         let trace = traces.find(|it| it.route.as_deref().is_none_or(|name| name == route.name));
         let acks_first = match trace.map(|trace| &trace.steps[..]) {
+            // With no step of its own, the ack is in the commit.
+            Some(steps @ [_, .., last]) if last == "commit" => steps.iter().any(|it| it == "ack"),
             Some([_, .., last]) => last != "ack",
             _ => route.signs.acks_before_work * 2 > route.events.first_executions(),
         };
