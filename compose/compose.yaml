@@ -58,6 +58,20 @@ x-rabbitmq-peers: &rabbitmq-peers
   BROKER_BIND: 0.0.0.0
   BROKER_PEERS: peer-1 peer-2 peer-3
 
+x-kafka: &kafka
+  <<: *broker
+  image: ${ACKCHECK_KAFKA_IMAGE:-apache/kafka:4.4.0}
+  healthcheck:
+    <<: *health
+    # ApiVersions, version 0. Any answer will do.
+    test:
+      - CMD
+      - bash
+      - -c
+      - >-
+        exec 3<>/dev/tcp/127.0.0.1/9092 &&
+        printf '\0\0\0\x0a\0\x12\0\0\0\0\0\x01\xff\xff' >&3 && read -r -n 1 -t 5 <&3
+
 services:
   artemis:
     <<: *broker
@@ -141,6 +155,20 @@ services:
           wget -q -O /dev/null http://127.0.0.1:8222/healthz ||
           bash -c 'exec 3<>/dev/tcp/127.0.0.1/4222 && read -r -t 5 <&3'
 
+  kafka:
+    <<: *kafka
+    environment:
+      BROKER_BIND: 0.0.0.0
+      # Kafka tells its clients where to connect, so it must know the published ports.
+      BROKER_PUBLISHED_PORT: ${ACKCHECK_KAFKA_PORT:-9092}
+      BROKER_PUBLISHED_LOGIN_PORT: ${ACKCHECK_KAFKA_LOGIN_PORT:-9094}
+    ports:
+      - 127.0.0.1:${ACKCHECK_KAFKA_PORT:-9092}:9092
+      - 127.0.0.1:${ACKCHECK_KAFKA_LOGIN_PORT:-9094}:9094
+    volumes:
+      - ../broker-config/kafka:/etc/ackcheck:ro,z
+      - kafka:/var/lib/kafka/data
+
   rabbitmq-1:
     <<: *rabbitmq-node
     environment: { <<: *rabbitmq-peers, BROKER_NODE: peer-1 }
@@ -177,6 +205,60 @@ services:
       - ../broker-config/rabbitmq:/etc/ackcheck:ro,z
       - rabbitmq-3:/var/lib/rabbitmq
 
+  kafka-1:
+    <<: *kafka
+    environment:
+      BROKER_BIND: 0.0.0.0
+      BROKER_PUBLISHED_PORT: ${ACKCHECK_KAFKA_1_PORT:-9101}
+      BROKER_PUBLISHED_LOGIN_PORT: ${ACKCHECK_KAFKA_1_LOGIN_PORT:-9111}
+      BROKER_PEERS: log-1 log-2 log-3
+      BROKER_NODE: log-1
+    dns: 127.0.0.1
+    extra_hosts: [log-1:127.0.0.1]
+    networks: { default: {}, peers: { aliases: [log-1] } }
+    ports:
+      - 127.0.0.1:${ACKCHECK_KAFKA_1_PORT:-9101}:9092
+      - 127.0.0.1:${ACKCHECK_KAFKA_1_LOGIN_PORT:-9111}:9094
+    volumes:
+      - ../broker-config/kafka:/etc/ackcheck:ro,z
+      - kafka-1:/var/lib/kafka/data
+
+  kafka-2:
+    <<: *kafka
+    environment:
+      BROKER_BIND: 0.0.0.0
+      BROKER_PUBLISHED_PORT: ${ACKCHECK_KAFKA_2_PORT:-9102}
+      BROKER_PUBLISHED_LOGIN_PORT: ${ACKCHECK_KAFKA_2_LOGIN_PORT:-9112}
+      BROKER_PEERS: log-1 log-2 log-3
+      BROKER_NODE: log-2
+    dns: 127.0.0.1
+    extra_hosts: [log-2:127.0.0.1]
+    networks: { default: {}, peers: { aliases: [log-2] } }
+    ports:
+      - 127.0.0.1:${ACKCHECK_KAFKA_2_PORT:-9102}:9092
+      - 127.0.0.1:${ACKCHECK_KAFKA_2_LOGIN_PORT:-9112}:9094
+    volumes:
+      - ../broker-config/kafka:/etc/ackcheck:ro,z
+      - kafka-2:/var/lib/kafka/data
+
+  kafka-3:
+    <<: *kafka
+    environment:
+      BROKER_BIND: 0.0.0.0
+      BROKER_PUBLISHED_PORT: ${ACKCHECK_KAFKA_3_PORT:-9103}
+      BROKER_PUBLISHED_LOGIN_PORT: ${ACKCHECK_KAFKA_3_LOGIN_PORT:-9113}
+      BROKER_PEERS: log-1 log-2 log-3
+      BROKER_NODE: log-3
+    dns: 127.0.0.1
+    extra_hosts: [log-3:127.0.0.1]
+    networks: { default: {}, peers: { aliases: [log-3] } }
+    ports:
+      - 127.0.0.1:${ACKCHECK_KAFKA_3_PORT:-9103}:9092
+      - 127.0.0.1:${ACKCHECK_KAFKA_3_LOGIN_PORT:-9113}:9094
+    volumes:
+      - ../broker-config/kafka:/etc/ackcheck:ro,z
+      - kafka-3:/var/lib/kafka/data
+
 networks:
   peers:
     internal: true
@@ -191,3 +273,7 @@ volumes:
   rabbitmq-1:
   rabbitmq-2:
   rabbitmq-3:
+  kafka:
+  kafka-1:
+  kafka-2:
+  kafka-3:

@@ -92,7 +92,7 @@ if [ "${1:-}" = --all ]; then
     fail "--all needs an image registry to pull from; install it (Debian: docker-registry)"
   docker version >/dev/null 2>&1 || start_engine
   brokers=
-  cluster=rabbitmq-cluster
+  cluster="rabbitmq-cluster kafka-cluster"
   for folder in broker-config/*/; do
     brokers="$brokers $(basename "$folder")"
     provide_image "$(basename "$folder")"

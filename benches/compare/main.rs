@@ -78,7 +78,11 @@ struct Job {
 }
 
 fn single_brokers() -> Vec<String> {
-    shipped::ALL.iter().filter(|it| !it.is_cluster()).map(|it| it.name.to_owned()).collect()
+    shipped::ALL
+        .iter()
+        .filter(|it| !it.is_cluster() && ceiling::speaks(it.protocol.name()))
+        .map(|it| it.name.to_owned())
+        .collect()
 }
 
 fn positive(text: &str) -> Result<u32, std::num::ParseIntError> {

@@ -9,6 +9,7 @@ use std::{
 
 use bytes::{Bytes, BytesMut};
 
+pub use super::group::{GroupFact, Offset, log_of};
 use super::{Declaration, Endpoint, Settlement};
 use crate::model::{event::Lease, forward::Terms, link::FrameKind};
 
@@ -25,6 +26,9 @@ pub trait Decoder: Send {
 
     /// Told once, before any bytes. A client may rely on what it learned over another connection.
     fn share(&mut self, _memory: &Memory) {}
+
+    /// Told once, before any bytes. A broker may send its clients on to other addresses.
+    fn reroute(&mut self, _reroute: Reroute) {}
 
     /// Told of each frame that is passed on, in the order of passing. Others were dropped.
     fn passed(&mut self, _from: Side, _frame: &Frame) {}
@@ -64,6 +68,9 @@ pub trait Decoder: Send {
     /// The client speaks TLS to the tap, so any address that it is told must suit that.
     fn expect_tls(&mut self) {}
 }
+
+/// Gives the host and port of the tap's that lead to this host and port.
+pub type Reroute = Box<dyn Fn(&str, u16) -> Result<(String, u16), String> + Send>;
 
 /// What the decoders of one tap's connections have in common. Its type is their protocol's choice.
 #[derive(Default)]
@@ -268,6 +275,7 @@ pub enum Fact {
     Clash(String),
     /// The client asked for a queue, an exchange or a binding.
     Declared(Box<Declaration>),
+    Group(GroupFact),
     /// The client said goodbye.
     Goodbye,
     /// The broker answered that, so all that the client sent before has arrived.

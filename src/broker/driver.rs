@@ -35,6 +35,11 @@ pub trait Connect: Send + Sync {
         stream: Stream,
         options: &ConnectOptions,
     ) -> Result<Link, BrokerError>;
+
+    /// Logs in at each address that the broker sends its clients on to, within `limit`.
+    async fn reach_advertised(&self, _limit: Duration) -> Result<(), BrokerError> {
+        Ok(())
+    }
 }
 
 /// The roles that concern queues: [`Topology`](super::Topology), [`Audit`] and the optional ones.
@@ -101,6 +106,11 @@ pub trait Cluster: Send + Sync {
 
     /// Whether every replica of a queue follows one leader.
     async fn is_in_sync(&self, queue: &str) -> bool;
+
+    /// False while a node that has started again, and takes logins, is still loading a queue.
+    async fn has_loaded(&self, _queue: &str) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -48,6 +48,17 @@ pub struct QueueState {
     pub dead_letters_to: Option<Vec<String>>,
     /// The broker itself calls it a dead-letter queue.
     pub holds_dead_letters: bool,
+    /// Empty unless it is a group's place in a partitioned log.
+    pub partitions: Vec<PartitionLag>,
+}
+
+/// How far a group is behind on one partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct PartitionLag {
+    pub partition: u32,
+    pub committed: u64,
+    pub end: u64,
+    pub lag: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

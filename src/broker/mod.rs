@@ -13,7 +13,9 @@ mod deadline;
 pub mod decoder;
 mod driver;
 mod endpoint;
+mod group;
 pub mod inspector;
+pub mod kafka;
 mod link;
 pub mod marker;
 pub mod nats;
@@ -42,7 +44,7 @@ pub use link::{
     Tag, Token,
 };
 pub use protocol::{Protocol, Scheme, driver_for, schemes};
-pub use topology::{ClientNames, DeadLetterSource, QueueSpec, QueueStatus, Topology};
+pub use topology::{ClientNames, DeadLetterSource, IN_ORDER, QueueSpec, QueueStatus, Topology};
 
 // Each line is a folder, and the brokers on which the conformance suite tests its driver.
 protocol::register! {
@@ -51,4 +53,5 @@ protocol::register! {
     pulsar: pulsar;
     redis: redis;
     nats: nats;
+    kafka: kafka;
 }

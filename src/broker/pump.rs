@@ -1,4 +1,4 @@
-//! The one task of a link, on every protocol. It reads while it writes, so neither side can wait
+//! The one task of a link that is one connection. It reads while it writes, so neither side can wait
 //! on the other.
 
 use std::{
@@ -26,7 +26,8 @@ const SPARE_BYTES: usize = 8 << 10;
 const BATCH_BYTES: usize = 256 << 10;
 /// Silence is counted in ticks of half a heart-beat and not by the clock, so a pause of this
 /// process costs one tick, and what arrived meanwhile is read before the next.
-const SILENT_TICKS: u32 = 5;
+pub const SILENT_TICKS: u32 = 5;
+pub const SILENCE: &str = "the broker sent nothing, not even a heart-beat, for two intervals";
 
 /// Breaks with how the link ended.
 pub type Flow<T = ()> = ControlFlow<Result<(), String>, T>;
@@ -93,28 +94,39 @@ pub struct Greeted {
 
 impl Greeted {
     pub fn into_link<S: Session>(self, session: impl FnOnce(Events) -> S) -> Link {
-        let (commands, command_queue) = mpsc::unbounded_channel();
-        let (event_queue, events) = mpsc::unbounded_channel();
-        let last_word = Events(event_queue);
         let (reader, writer) = tokio::io::split(self.stream);
-        let mut pump = Pump {
-            reader,
-            writer,
-            input: self.input,
-            session: session(last_word.clone()),
-            commands: command_queue,
-            beat: self.send_every.map(twice_in),
-            listen: self.hear_every.map(twice_in),
-            silent_ticks: 0,
-            unflushed: false,
-            stall: None,
-        };
-        let task = AbortOnDropHandle::new(tokio::spawn(async move {
-            let Break(outcome) = pump.run().await;
-            last_word.emit(LinkEvent::Closed(outcome));
-        }));
-        Link { server: self.server, commands, events, task }
+        spawn(self.server, |commands, events| {
+            let mut pump = Pump {
+                reader,
+                writer,
+                input: self.input,
+                session: session(events),
+                commands,
+                beat: self.send_every.map(twice_in),
+                listen: self.hear_every.map(twice_in),
+                silent_ticks: 0,
+                unflushed: false,
+                stall: None,
+            };
+            async move {
+                let Break(outcome) = pump.run().await;
+                outcome
+            }
+        })
     }
+}
+
+/// Makes a link of a task that takes its commands, gives its events, and ends as it does.
+pub fn spawn<F: Future<Output = Result<(), String>> + Send + 'static>(
+    server: ServerInfo,
+    task: impl FnOnce(UnboundedReceiver<Command>, Events) -> F,
+) -> Link {
+    let (commands, command_queue) = mpsc::unbounded_channel();
+    let (event_queue, events) = mpsc::unbounded_channel();
+    let last_word = Events(event_queue);
+    let running = task(command_queue, last_word.clone());
+    let task = tokio::spawn(async move { last_word.emit(LinkEvent::Closed(running.await)) });
+    Link { server, commands, events, task: AbortOnDropHandle::new(task) }
 }
 
 /// Writes a request of a handshake.
@@ -210,14 +222,14 @@ impl<S: Session> Pump<S> {
         if self.silent_ticks < SILENT_TICKS {
             return Continue(());
         }
-        Break(Err("the broker sent nothing, not even a heart-beat, for two intervals".into()))
+        Break(Err(SILENCE.into()))
     }
 }
 
 /// One write, or else a flush. Returns whether a flush is due.
 ///
 /// An error is left for the reader to find, behind the answers that the broker had already sent.
-async fn write(writer: &mut WriteHalf<Stream>, output: &mut BytesMut) -> bool {
+pub async fn write(writer: &mut WriteHalf<Stream>, output: &mut BytesMut) -> bool {
     if output.is_empty() {
         let _ = writer.flush().await;
         return false;
@@ -229,7 +241,7 @@ async fn write(writer: &mut WriteHalf<Stream>, output: &mut BytesMut) -> bool {
     wrote
 }
 
-fn twice_in(period: Duration) -> Interval {
+pub fn twice_in(period: Duration) -> Interval {
     let mut ticks = tokio::time::interval_at(Instant::now() + period / 2, period / 2);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     ticks

@@ -18,6 +18,8 @@ pub const PASSWORD: &str = "ackcheck-local";
 /// The port that clients use, and that of the management API.
 pub const CLIENT_PORT: &str = "PORT";
 pub const ADMIN_PORT: &str = "ADMIN_PORT";
+/// A broker that has this port takes its login there, and none on [`CLIENT_PORT`].
+pub const LOGIN_PORT: &str = "LOGIN_PORT";
 
 /// A configuration folder: contents by relative path.
 pub type ConfigFiles = BTreeMap<String, Vec<u8>>;
@@ -90,13 +92,14 @@ impl Shipped {
     pub fn endpoint(&self, client_ports: &[u16], admin_port: Option<u16>) -> Endpoint {
         const HOST: &str = "127.0.0.1";
         let admin_url = admin_port.zip(self.admin_path);
+        let takes_login = self.ports.iter().all(|port| port.name != LOGIN_PORT);
         Endpoint {
             protocol: self.protocol,
             host: HOST.to_owned(),
             port: client_ports[0],
             failover: client_ports[1..].iter().map(|&port| (HOST.to_owned(), port)).collect(),
-            user: Some(USER.to_owned()),
-            password: Some(PASSWORD.to_owned()),
+            user: takes_login.then(|| USER.to_owned()),
+            password: takes_login.then(|| PASSWORD.to_owned()),
             vhost: None,
             tls: None,
             admin_url: admin_url

@@ -7,6 +7,9 @@ use async_trait::async_trait;
 use super::BrokerError;
 use crate::model::policy::{Counters, Policy};
 
+/// The kind of queue that keeps the order of all its messages, where the default kind does not.
+pub const IN_ORDER: &str = "ordered";
+
 /// The role that manages queues. Where the broker keeps a log, such as a topic or a stream, a
 /// queue is that log and one durable reader of it.
 #[async_trait]
@@ -37,6 +40,12 @@ pub trait Topology: Send + Sync {
     /// What a user's worker must be told besides a queue's name.
     fn client_names(&self, _queue: &str) -> ClientNames {
         ClientNames::default()
+    }
+
+    /// Takes members out of a queue's group, since their process has ended. Until then, or until
+    /// their sessions ran out, no one else would get their partitions.
+    async fn evict(&self, _queue: &str, _members: &[String]) -> Result<(), BrokerError> {
+        Ok(())
     }
 
     /// Short for [`QueueStatus::exists`].

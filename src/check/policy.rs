@@ -7,7 +7,7 @@ use crate::{
     ledger::Ledger,
     model::{
         check::{Check, PolicyDemand, Verdict},
-        policy::{Attempts, DeadLetter, Policy},
+        policy::{Attempts, DeadLetter, Policy, Replication},
         text::counted,
     },
 };
@@ -35,6 +35,10 @@ pub fn in_force(check: &Check, demand: &PolicyDemand, ledger: &Ledger) -> Findin
             };
             finding.worsen(verdict, format!("Route {}: {what}, and {answer}.", route.name));
         }
+        if let Some(how) = policy.replication.and_then(way_to_lose).filter(|_| demand.persistent) {
+            let why = format!("Route {}: {how}, so losing one node can lose messages.", route.name);
+            finding.worsen(Verdict::Fail, why);
+        }
         if let Some(setting) = policy.evicts.as_ref().filter(|_| demand.persistent) {
             let why =
                 format!("Route {}: under {setting}, unacked messages are removed.", route.name);
@@ -58,6 +62,15 @@ pub fn in_force(check: &Check, demand: &PolicyDemand, ledger: &Ledger) -> Findin
     finding
 }
 
+/// A log with one replica promises nothing about the loss of its node.
+fn way_to_lose(replication: Replication) -> Option<&'static str> {
+    match replication {
+        Replication { replicas: ..=1, .. } => None,
+        Replication { min_in_sync: ..=1, .. } => Some("one replica alone may confirm a message"),
+        it => it.unclean_elections.then_some("a replica that is behind may become the leader"),
+    }
+}
+
 fn contradicts(actual: &Policy, committed: &Policy) -> bool {
     fn differ<T: PartialEq>(actual: Option<T>, committed: Option<T>) -> bool {
         actual.zip(committed).is_some_and(|(actual, committed)| actual != committed)
@@ -68,6 +81,7 @@ fn contradicts(actual: &Policy, committed: &Policy) -> bool {
         || differ(actual.redelivery_delay_ms, committed.redelivery_delay_ms)
         || differ(actual.ack_wait_ms, committed.ack_wait_ms)
         || differ(actual.sync_interval_ms, committed.sync_interval_ms)
+        || differ(actual.replication, committed.replication)
         || differ(fate(actual), fate(committed))
 }
 
@@ -78,6 +92,11 @@ pub fn describe(policy: &Policy) -> String {
         policy.sync_interval_ms.map(|every| match every {
             0 => "synced at once".to_owned(),
             _ => format!("synced every {every}ms"),
+        }),
+        policy.replication.map(|Replication { replicas, min_in_sync, unclean_elections }| {
+            let elections = if unclean_elections { "unclean" } else { "clean" };
+            let replicas = counted(replicas.into(), "replica");
+            format!("{min_in_sync} of {replicas} to confirm, {elections} elections")
         }),
         policy.retention.as_ref().map(|retention| format!("{retention} retention")),
         policy.ack_wait_ms.map(|wait| format!("{wait}ms to ack")),

@@ -125,6 +125,8 @@ kinds! {
         "Answer with an error when a publish fails, so that the caller tries again.";
     LostInRestart: Defect, [Lost, Stall],
         "Publish persistent messages, to durable queues, on a broker whose persistence is on.";
+    LostInFailover: Defect, [Lost, Stall],
+        "Have a publish wait for its replicas (on Kafka: acks=all and min.insync.replicas=2), and forbid unclean elections.";
     PublishedBeforeSubscription: Defect, [Lost, Stall],
         "Create the queue or subscription before anything is published.";
     Evicted: Defect, [Lost, Stall],

@@ -48,12 +48,14 @@ impl FaultContext {
         async move {
             let is_back = async {
                 host::wait_until_ready(&endpoint, RETURN_PATIENCE).await?;
-                let Some(cluster) = workload.driver.cluster().filter(|_| reunited) else {
+                let Some(cluster) = workload.driver.cluster() else {
                     return Ok(());
                 };
                 for queue in &workload.queues {
                     let whole = async {
-                        while !cluster.is_in_sync(queue).await {
+                        while !cluster.has_loaded(queue).await
+                            || reunited && !cluster.is_in_sync(queue).await
+                        {
                             sleep(POLL).await;
                         }
                     };

@@ -108,7 +108,10 @@ impl Diagnosis {
             Box::new(tcp)
         };
         let options = diagnosing();
-        let logging_in = within(limit, driver.connect_over(stream, &options));
+        let logging_in = async {
+            let link = within(limit, driver.connect_over(stream, &options)).await?;
+            within(limit, driver.reach_advertised(limit)).await.map(|()| link)
+        };
         let link = self
             .phase(endpoint.protocol.name(), logging_in, |link| Server::of(link).describe())
             .await?;

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use super::within;
 use crate::broker::{
     BrokerError,
-    inspector::{Flow, Inspector, QueueState, Rates},
+    inspector::{Flow, Inspector, PartitionLag, QueueState, Rates},
 };
 
 /// The names that brokers, frameworks and people give to dead-letter queues.
@@ -46,6 +46,8 @@ pub struct Queue {
     pub empty_in_seconds: Option<f64>,
     /// Empty if they are discarded.
     pub dead_letters_to: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<PartitionLag>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -144,7 +146,7 @@ fn rates(earlier: Option<&Flow>, flow: Flow, apart: Duration) -> Rates {
 
 impl Queue {
     pub(super) fn new(state: QueueState, recognised: Option<Recognised>, rates: Rates) -> Self {
-        let QueueState { name, depth, counters, dead_letters_to, .. } = state;
+        let QueueState { name, depth, counters, dead_letters_to, partitions, .. } = state;
         let fall = rates.out_per_second.zip(rates.in_per_second).map(|(out, into)| out - into);
         let (trend, empty_in_seconds) = match (depth, fall) {
             (Some(0), _) => (Some(Trend::Empty), Some(0.0)),
@@ -167,6 +169,7 @@ impl Queue {
             trend,
             empty_in_seconds,
             dead_letters_to,
+            partitions,
         }
     }
 

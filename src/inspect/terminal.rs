@@ -62,6 +62,16 @@ fn table(page: &mut Lines, queues: &[Queue]) {
     ];
     let rows = Vec::from_iter(queues.iter().map(row));
     let has_unknown = rows.iter().flatten().any(|cell| cell == UNKNOWN);
+    let rows = rows.into_iter().zip(queues).flat_map(|(row, queue)| {
+        // A list of many queues shows only the partitions that are behind.
+        let shown = queue.partitions.iter().filter(|it| it.lag > 0 || queues.len() == 1);
+        let below = shown.map(|it| {
+            let place = format!("partition {} at {} of {}", it.partition, it.committed, it.end);
+            let cells = [format!("- {place}"), grouped(it.lag)].into_iter();
+            cells.chain(std::iter::repeat(String::new())).take(heads.len()).collect()
+        });
+        [row].into_iter().chain(below)
+    });
     page.table([heads.map(String::from).to_vec()].into_iter().chain(rows));
     let legend = [
         queues.iter().any(|it| it.dead_letter_queue.is_some()).then_some("* a dead-letter queue"),

@@ -158,6 +158,19 @@ impl Ledger {
         Duration::from_micros(self.phase.longest_lease_us.unwrap_or(0))
     }
 
+    /// The same, unless a group has all its members and has committed everything.
+    pub fn pending_lease(&self) -> Duration {
+        let is_group = self.registry.live_consumers().all(|it| it.lease.is_group());
+        match is_group
+            && self.is_settled()
+            && !self.is_complete()
+            && self.absent_workers().is_empty()
+        {
+            true => Duration::ZERO,
+            false => self.longest_lease(),
+        }
+    }
+
     pub(super) fn cancelled(&mut self, id: ConsumerId) -> Applied {
         self.phase.in_doubt = true;
         self.registry.consumer(id)?.is_cancelled = true;

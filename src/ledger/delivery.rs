@@ -64,7 +64,11 @@ impl Ledger {
             let is_child = self.lineage.parent(stamp.message).is_some();
             self.phase.routes[route].repeated_deliveries.count(before.has_arrived(), is_child);
             self.phase.sample(Metric::RepeatedDeliveries, stamp.message);
-            self.count(Outcome::Delivery, route, stamp.message, mark);
+            // A fetch is no attempt. Only the work, if that is repeated, needs a fault behind it.
+            let is_refetch = matches!(before.custody, Custody::Held | Custody::Released)
+                && self.registry.consumer(consumer)?.lease.is_group();
+            let shown = mark.or(is_refetch.then_some(Mark::of(Excuse::Refetch)));
+            self.count(Outcome::Delivery, route, stamp.message, shown);
         } else if let Some(mark) = mark.take() {
             // It has overtaken the first copy, which will now be the repeat.
             self.phase.marks.insert(Stamp { copy: 0, ..stamp }, mark);
@@ -296,13 +300,12 @@ impl Ledger {
         self.registry.consumer(delivery.consumer)?;
         let copy = *self.lives.copy(delivery.stamp)?;
         // If it was acked, that is judged when it comes back.
-        if copy.custody != Custody::Held {
+        if copy.custody != Custody::Held && copy.holder == delivery.consumer {
             return Ok(());
         }
-        let holder = &self.registry.consumers[delivery.consumer as usize];
-        let of_group = || self.fault_on_group(holder, copy.touched_us());
         let excuse = self.why_taken(&copy, delivery.consumer);
-        let excuse = excuse.or_else(|| of_group().filter(|_| why == Release::Rebalance));
+        self.phase.signs[route].rebalanced +=
+            u64::from(why == Release::Rebalance && excuse.is_none());
         self.release(delivery, route, excuse).map(drop)
     }
 

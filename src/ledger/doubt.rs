@@ -110,13 +110,17 @@ impl Ledger {
     }
 
     /// The same for any replica of a route, since one member's trouble rebalances its whole group.
-    pub(super) fn fault_on_group(&self, consumer: &Consumer, since_us: u64) -> Option<Excuse> {
-        let found = self.started_faults().rfind(|(_, fault, _)| {
+    fn fault_on_group(&self, consumer: &Consumer, since_us: u64) -> Option<Excuse> {
+        let found = self.started_faults().rfind(|&(_, fault, started_us)| {
             let scope = fault.info.scope;
             let is_near = matches!(scope, Scope::Replica(route, _) if route == consumer.route);
             let is_hit = is_near || scope.covers(consumer.client);
             let session_us = consumer.lease_us().unwrap_or(0);
-            fault.threatens() && is_hit && fault.reaches(since_us.saturating_sub(session_us))
+            // A member that was cut off learns only from its next commit whether it still is one.
+            let is_unsure =
+                consumer.subscribed_us <= started_us && consumer.last_ack_us < fault.ended_us;
+            let reaches = is_unsure || fault.reaches(since_us.saturating_sub(session_us));
+            fault.threatens() && is_hit && reaches
         });
         found.map(|(id, ..)| Excuse::Fault(id))
     }
@@ -138,6 +142,10 @@ impl Ledger {
             (&self.registry.consumers[copy.holder as usize], copy.touched_us());
         let at_its_end = holder.release.filter(|&(at_us, _)| since_us <= at_us);
         at_its_end.map(|(_, excuse)| excuse).or_else(|| match holder.ended_us {
+            // After a failure a member may go back to its last commit, and so over finished work.
+            _ if holder.lease.is_group() => {
+                self.fault_on_group(holder, since_us).or(holder.failed_us.map(|_| Excuse::Failure))
+            }
             _ if !holder.lease.is_connection() => {
                 // An error in one message of a batch can leave the rest unsettled.
                 let is_bystander =

@@ -22,6 +22,8 @@ pub(super) enum Excuse {
     Failure,
     /// A publish that the broker refused or left unanswered, under no fault.
     NoAnswer,
+    /// A group's member fetched again what it had not committed. It excuses no work.
+    Refetch,
 }
 
 /// The licence for one repeat of one copy. Whatever follows from that repeat inherits it.
@@ -126,7 +128,7 @@ impl Ledger {
             _ if self.drops_acks(excuse) => return,
             Excuse::Fault(id) => &mut self.faults[id].marked,
             Excuse::Crash => &mut self.phase.marked_by_crashes,
-            Excuse::Failure | Excuse::NoAnswer => return,
+            Excuse::Failure | Excuse::NoAnswer | Excuse::Refetch => return,
         };
         *total = total.saturating_add(copies.saturating_mul(self.family_sizes[route]));
     }
@@ -165,6 +167,7 @@ impl Ledger {
             Excuse::Fault(id) => (&*self.faults[id].info.description, id.checked_sub(first_fault)),
             Excuse::Crash => ("a scripted crash", None),
             Excuse::Failure => ("an injected failure", None),
+            Excuse::Refetch => ("a fetch of what was not yet committed", None),
             Excuse::NoAnswer => ("a publish that was refused or left unanswered", None),
         };
         let mut messages = Vec::new();

@@ -60,6 +60,8 @@ pub struct Signs {
     pub acks_before_work: u64,
     /// Messages that fell out of order on a second or later delivery.
     pub reordered_retries: u64,
+    /// Deliveries that a rebalance took from their consumer, under no fault.
+    pub rebalanced: u64,
     /// A few of the messages that were executed with no delivery of their own.
     pub worked_twice: Vec<MessageId>,
     /// Deliveries whose ack timer ran out on a live consumer with no excuse, and a few of the messages.

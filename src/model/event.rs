@@ -370,6 +370,10 @@ impl Lease {
     pub fn is_connection(&self) -> bool {
         *self == Self::Connection
     }
+
+    pub fn is_group(&self) -> bool {
+        matches!(self, Self::Group(_))
+    }
 }
 
 /// Why the broker took a delivery from its consumer.
@@ -379,6 +383,8 @@ pub enum Release {
     Timer,
     Claim,
     Rebalance,
+    /// The consumer went back in the log, and fetched it again.
+    Refetch,
 }
 
 /// Who holds a connection.

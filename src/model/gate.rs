@@ -45,6 +45,7 @@ phases! {
     ConsumerCancel "consumer-cancel": "The broker cancels the consumer",
     BrokerPause "broker-pause": "The broker freezes",
     BrokerRestart "broker-restart": "The broker restarts",
+    Rebalance "rebalance": "A replica joins and leaves",
 }
 
 /// What a run's `gate` step set out to do.

@@ -34,6 +34,18 @@ pub struct Policy {
     /// The setting under which the broker removes messages that nobody has acked, if there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evicts: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replication: Option<Replication>,
+}
+
+/// How a log's partitions are copied between nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Replication {
+    pub replicas: u32,
+    /// How many of them must have a message before it is confirmed.
+    pub min_in_sync: u32,
+    /// A replica that is behind may become the leader.
+    pub unclean_elections: bool,
 }
 
 impl Policy {

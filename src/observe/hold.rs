@@ -117,6 +117,7 @@ impl<S: EventSink> Observer<S> {
         }
         let mut acks = Vec::new();
         for fact in facts {
+            acks.extend(self.covered_by(link, fact).into_iter().map(Some));
             match *fact {
                 Fact::Published { message: Message { ref body, .. }, .. }
                 | Fact::Script { arguments: ref body }

@@ -6,6 +6,7 @@ mod claim;
 mod dead_letter;
 mod effect;
 mod forward;
+mod group;
 mod hold;
 mod ids;
 mod index;
@@ -49,6 +50,10 @@ pub struct Observer<S> {
     client: Client,
     sink: Arc<S>,
     process: Option<ProcessId>,
+    is_running: bool,
+    readers: BTreeMap<Option<ProcessId>, group::Reader>,
+    /// The names that processes which have ended had in their group.
+    departed: Vec<String>,
     connections: BTreeMap<LinkId, Connection>,
     /// Each with its connection, unless it is the whole client's.
     transactions: BTreeMap<(Option<LinkId>, Transaction), Pending>,
@@ -123,11 +128,15 @@ pub enum Notice {
 impl<S: EventSink> Observer<S> {
     pub fn new(route: Arc<ObservedRoute>, client: Client, sink: Arc<S>) -> Self {
         let (connections, transactions, orphans, claims, destinations, hold) = Default::default();
+        let (readers, departed) = Default::default();
         Self {
             route,
             client,
             sink,
             process: None,
+            is_running: false,
+            readers,
+            departed,
             connections,
             transactions,
             orphans,
@@ -141,7 +150,8 @@ impl<S: EventSink> Observer<S> {
     pub fn started(&mut self) {
         self.abandon_transactions(None);
         self.forget_claims();
-        self.process = Some(self.sink.started(self.client));
+        self.ended();
+        (self.process, self.is_running) = (Some(self.sink.started(self.client)), true);
     }
 
     pub fn process(&self) -> Option<ProcessId> {
@@ -161,7 +171,9 @@ impl<S: EventSink> Observer<S> {
 
     /// Takes the facts of both sides, each as its frame passes.
     pub fn see(&mut self, link: LinkId, fact: &Fact) -> Option<Notice> {
+        let enlisted = self.follow_enlisted(link, fact);
         match *fact {
+            Fact::Group(ref fact) => return self.see_group(link, fact),
             Fact::Lease(lease) => self.connection(link).lease = Some(lease),
             Fact::Subscribed { subscription, .. } if self.resumes(link, subscription) => {}
             Fact::Subscribed { subscription, ref queue, window } => {
@@ -278,7 +290,7 @@ impl<S: EventSink> Observer<S> {
                 );
             }
             Fact::Commit { transaction, answered } => {
-                return self.commit(link, transaction, answered);
+                return self.commit(link, transaction, answered).or(enlisted);
             }
             Fact::Committed { transaction, ref refusal } => {
                 self.committed(link, transaction, refusal.as_deref());
@@ -361,8 +373,10 @@ impl<S: EventSink> Observer<S> {
 
     pub fn disconnected(&mut self, link: LinkId, ending: Ending) {
         self.hand_over(link);
+        self.close_commits(link);
         self.orphan(link, |_| true);
         let Some(connection) = self.connections.remove(&link) else { return };
+        let is_idle_socket = self.route.lease.is_group() && connection.unconfirmed.is_empty();
         let end = match (connection.parting, ending) {
             (Some(Parting::HungUp(words)), _) => LinkEnd::Broken(words),
             (Some(Parting::GoodbyeAnswered), _)
@@ -371,6 +385,8 @@ impl<S: EventSink> Observer<S> {
             (Some(Parting::Goodbye), Ending::Cut) => {
                 LinkEnd::Broken("it was cut before its goodbye was answered".to_owned())
             }
+            // A group's member holds nothing by a connection, and closes one without a word.
+            (None, Ending::Natural) if is_idle_socket => LinkEnd::Closed,
             (None, _) => LinkEnd::Broken("it ended without a goodbye".to_owned()),
         };
         // First, so that the ledger knows why what follows went unanswered.

@@ -2,7 +2,10 @@
 
 use super::{Actor, Failure, Fate, Observer, Sighting, Stop, Ticket, effect_name};
 use crate::{
-    broker::{Settlement, decoder::Fact},
+    broker::{
+        Settlement,
+        decoder::{Fact, GroupFact},
+    },
     ledger::EventSink,
     model::{event::LinkId, forward::describe, gate::StepKind, identity::MessageId},
 };
@@ -50,6 +53,10 @@ impl<S: EventSink> Observer<S> {
                 }
                 Fact::MayAck { delivery } => {
                     named.extend(self.message_of(link, delivery));
+                    step.get_or_insert((StepKind::Settle, "ack".to_owned(), Failure::Impossible));
+                }
+                Fact::Group(GroupFact::Committing { .. }) => {
+                    named.extend(self.covered_by(link, fact));
                     step.get_or_insert((StepKind::Settle, "ack".to_owned(), Failure::Impossible));
                 }
                 Fact::Commit { .. } => {

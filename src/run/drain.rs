@@ -77,7 +77,7 @@ impl IdleClock {
             self.away = Duration::ZERO;
         }
         self.away = self.away.min(gross);
-        (gross - self.away).saturating_sub(ledger.longest_lease())
+        (gross - self.away).saturating_sub(ledger.pending_lease())
     }
 
     pub async fn sleep(&mut self, pause: Duration) {

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{BrokerHandle, fixed};
 use crate::{
-    broker::{BrokerError, QueueSpec, ask},
+    broker::{BrokerError, IN_ORDER, QueueSpec, ask},
     host::{
         self,
         journal::{self, Entry, Undo},
@@ -80,8 +80,11 @@ pub(super) async fn declare(
     let requests = ours.map(async |QueuePlan { name, route, is_output, is_bound, .. }| {
         let queue = &plan.routes[route].queue;
         // A quorum queue would store results that are not persistent, and so hide that.
-        let kind = (is_bound && is_output).then(|| "classic".to_owned());
-        let kind = kind.or(queue.kind.as_ref().map(|kind| kind.value.clone()));
+        let kind = (is_bound && is_output).then_some("classic");
+        // Results are read in the order of their publishing, which shows that of the work.
+        let can_order = driver.capabilities().queue_kinds.contains(&IN_ORDER);
+        let kind = kind.or((is_output && can_order).then_some(IN_ORDER));
+        let kind = kind.or(queue.kind.as_ref().map(|kind| &*kind.value)).map(str::to_owned);
         // They are under test on the input. On the output they could only lose evidence.
         let settings = queue.settings.0.iter().filter(|_| !is_output);
         let settings = settings.map(|(name, value)| (name.value.clone(), value.clone())).collect();

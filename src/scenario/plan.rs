@@ -100,6 +100,8 @@ pub struct GatePlan {
     pub pause: Duration,
     pub slow: Duration,
     pub recovery: Duration,
+    /// How many ordering keys the `rebalance` phase uses. With none, order is not checked.
+    pub keys: u32,
 }
 
 /// `burst` messages are due together, once every `interval`.

@@ -1,6 +1,7 @@
 //! An in-process TCP proxy that knows where frames end, and so can misplace chosen ones.
 
 mod dependency;
+mod detour;
 mod lane;
 mod observer;
 mod port;
@@ -35,6 +36,7 @@ pub use self::{
     upstream::Outage,
 };
 use self::{
+    detour::Detours,
     port::Port,
     pump::{Pump, Setup},
     rule::{Active, Rules},
@@ -44,7 +46,7 @@ use self::{
 use crate::{
     broker::{
         Endpoint, Protocol,
-        decoder::{Decoder, Memory, Side},
+        decoder::{Decoder, Memory, Reroute, Side},
     },
     sync::lock,
 };
@@ -70,6 +72,8 @@ pub struct Front {
 pub struct Tap {
     address: SocketAddr,
     shared: Arc<Shared>,
+    upstream: Arc<Upstream>,
+    detours: Arc<Detours>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -79,7 +83,7 @@ struct Shared {
     tls: Option<Identity>,
     /// Whose login takes the place of a client's.
     login: Option<Endpoint>,
-    upstream: Upstream,
+    detours: Weak<Detours>,
     rules: sync::watch::Sender<Rules>,
     observers: Option<Arc<dyn ObserverFactory>>,
     /// A way to end each connection.
@@ -118,19 +122,26 @@ impl Tap {
         let cannot_listen = || format!("cannot listen on {on}");
         let port = Port::reserve(on).with_context(cannot_listen)?;
         let (address, listener) = (port.address, port.listen().with_context(cannot_listen)?);
+        let (upstream, detours) =
+            (Arc::new(Upstream::new(endpoint)), Arc::new(Detours::new(endpoint, address)));
         let shared = Arc::new(Shared {
             protocol: endpoint.protocol,
             memory: Memory::default(),
             tls: front.tls,
             login: front.takes_any_login.then(|| endpoint.clone()),
-            upstream: Upstream::new(endpoint),
+            detours: Arc::downgrade(&detours),
             rules: sync::watch::Sender::default(),
             observers,
             open: Mutex::default(),
             pumps: Mutex::default(),
         });
-        let task = AbortOnDropHandle::new(tokio::spawn(accept(port, listener, shared.clone())));
-        Ok(Self { address, shared, _task: task })
+        let task = tokio::spawn(accept(port, listener, shared.clone(), upstream.clone()));
+        Ok(Self { address, shared, upstream, detours, _task: AbortOnDropHandle::new(task) })
+    }
+
+    /// The host that the client is told, wherever the broker names itself or another node.
+    pub fn known_as(&self, host: &str) {
+        host.clone_into(&mut lock(&self.detours.host));
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -139,7 +150,7 @@ impl Tap {
 
     /// The broker is about to be stopped. Until the guard is dropped, connections are refused.
     pub fn outage(&self) -> Outage {
-        self.shared.upstream.outage()
+        self.upstream.outage()
     }
 
     /// Has every frame that a [`ConnectionObserver`] holds offered to it again.
@@ -188,6 +199,13 @@ impl Shared {
         pumps
     }
 
+    fn reroute(self: &Arc<Self>) -> Reroute {
+        let shared = self.clone();
+        Box::new(move |host, port| {
+            shared.detours.upgrade().ok_or("the tap was stopped")?.to(&shared, host, port)
+        })
+    }
+
     /// Gives how many connections had a subscription.
     fn cancel(&self) -> usize {
         let pumps = Vec::from_iter(self.pumps().iter().filter_map(Weak::upgrade));
@@ -199,18 +217,22 @@ impl Shared {
     }
 
     /// Such a client waits for the broker's greeting, which must tell it to begin its handshake.
-    async fn greet(&self, client: &mut TcpStream) -> Option<()> {
+    async fn greet(&self, client: &mut TcpStream, upstream: &Upstream) -> Option<()> {
         let _ = self.rules.subscribe().wait_for(Rules::admit_connections).await;
-        let mut greeting = tls::greeting(&mut self.upstream.dial().await.ok()?).await;
+        let mut greeting = tls::greeting(&mut upstream.dial().await.ok()?).await;
         let mut decoder = (self.protocol.decoder)(false);
         decoder.expect_tls();
         client.write_all(&decoder.next(Side::Broker, &mut greeting).ok()??.bytes).await.ok()
     }
 
-    async fn carry(self: &Arc<Self>, client: &mut Client) -> Result<(), String> {
+    async fn carry(
+        self: &Arc<Self>,
+        client: &mut Client,
+        upstream: &Upstream,
+    ) -> Result<(), String> {
         let mut rules = self.rules.subscribe();
         let _ = rules.wait_for(Rules::admit_connections).await;
-        let mut broker = match self.upstream.dial().await {
+        let mut broker = match upstream.dial().await {
             Ok(broker) => broker,
             Err(why) => {
                 self.observers.iter().for_each(|observers| observers.failed(&why.to_string()));
@@ -228,6 +250,7 @@ impl Shared {
         let (is_watched, is_tls) = (watch.is_some(), matches!(client, Either::Right(_)));
         let setup: Setup = Box::new(move |decoder: &mut dyn Decoder| {
             decoder.share(&shared.memory);
+            decoder.reroute(shared.reroute());
             shared.login.iter().for_each(|broker| decoder.log_in_as(broker));
             if is_tls {
                 decoder.expect_tls();
@@ -259,23 +282,28 @@ pub fn listen(on: IpAddr) -> Result<TcpListener> {
 }
 
 /// Listens only while the broker does, so that a client is refused as it would be without the tap.
-async fn accept(port: Port, listener: TcpListener, shared: Arc<Shared>) {
+async fn accept(port: Port, listener: TcpListener, shared: Arc<Shared>, upstream: Arc<Upstream>) {
     let (mut connections, mut listener) = (JoinSet::new(), Ok(listener));
     loop {
         match listener {
             Ok(listener) => tokio::select! {
                 biased;
-                () = shared.upstream.gone() => {}
-                () = accept_on(listener, &shared, &mut connections) => {}
+                () = upstream.gone() => {}
+                () = accept_on(listener, &shared, &upstream, &mut connections) => {}
             },
             Err(_) => sleep(ACCEPT_BACKOFF).await,
         }
-        shared.upstream.back().await;
+        upstream.back().await;
         listener = port.listen();
     }
 }
 
-async fn accept_on(listener: TcpListener, shared: &Arc<Shared>, connections: &mut JoinSet<()>) {
+async fn accept_on(
+    listener: TcpListener,
+    shared: &Arc<Shared>,
+    upstream: &Arc<Upstream>,
+    connections: &mut JoinSet<()>,
+) {
     loop {
         let Ok((client, _)) = listener.accept().await else {
             sleep(ACCEPT_BACKOFF).await;
@@ -285,13 +313,18 @@ async fn accept_on(listener: TcpListener, shared: &Arc<Shared>, connections: &mu
         let (cutter, cut) = oneshot::channel();
         shared.open_connections().push(cutter);
         shared.rules.borrow().count_new_connection();
-        connections.spawn(serve(client, shared.clone(), cut));
+        connections.spawn(serve(client, shared.clone(), upstream.clone(), cut));
     }
 }
 
-async fn serve(mut tcp: TcpStream, shared: Arc<Shared>, cut: oneshot::Receiver<Cut>) {
+async fn serve(
+    mut tcp: TcpStream,
+    shared: Arc<Shared>,
+    upstream: Arc<Upstream>,
+    cut: oneshot::Receiver<Cut>,
+) {
     let _ = tcp.set_nodelay(true);
-    if shared.greets_before_tls() && shared.greet(&mut tcp).await.is_none() {
+    if shared.greets_before_tls() && shared.greet(&mut tcp, &upstream).await.is_none() {
         return;
     }
     let mut client = match tls::accept(shared.tls.as_ref(), tcp).await {
@@ -303,7 +336,7 @@ async fn serve(mut tcp: TcpStream, shared: Arc<Shared>, cut: oneshot::Receiver<C
     let cut = tokio::select! {
         biased;
         Ok(cut) = cut => Some(cut),
-        carried = shared.carry(&mut client) => carried.err().map(|why| {
+        carried = shared.carry(&mut client, &upstream) => carried.err().map(|why| {
             shared.observers.iter().for_each(|observers| observers.failed(&why));
             Cut::Reset
         }),

@@ -58,7 +58,9 @@ async fn window(subject: &Subject) {
     holder.confirmed(10).await;
     holder.subscribe(10, AckMode::Individual).await;
     let mut held = holder.deliveries(1).await.len();
-    taker.subscribe(1, AckMode::Individual).await;
+    if !queue.is_partitioned() {
+        taker.subscribe(1, AckMode::Individual).await;
+    }
     for _ in 1..10 {
         tokio::select! {
             _ = holder.deliveries(1) => held += 1,

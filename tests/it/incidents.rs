@@ -28,6 +28,11 @@ fn real_cause(incident: &str) -> Kind {
         "prefetch-timeout" => Kind::AckTimerRanOut,
         "exhausted-in-place" => Kind::ExhaustedInPlace,
         "subject-outside-stream" => Kind::UnconfirmedPublish,
+        "auto-commit" => Kind::AckedBeforeWork,
+        "buried-record" => Kind::AckedOutOfTurn,
+        "slow-batch" => Kind::HeartbeatMissed,
+        "offset-reset" => Kind::PublishedBeforeSubscription,
+        "leader-only-ack" => Kind::LostInFailover,
         _ => panic!("name the cause of {incident} here"),
     }
 }
@@ -50,7 +55,7 @@ macro_rules! incidents {
         $(crate::support::test_on! { $broker, #[test] fn $name() {
             let (sandbox, signature): (_, fn(&Ran)) = (Sandbox::shared(), $signature);
             let name = stringify!($name).replace('_', "-");
-            signature(&reproduce(&sandbox, &name, stringify!($broker)));
+            signature(&reproduce(&sandbox, &name, &stringify!($broker).replace('_', "-")));
         }})*
 
         #[test]
@@ -97,6 +102,11 @@ incidents! {
         assert_eq!((run.metrics().abandoned, run.metrics().worst_deliveries), (Some(1), Some(3)));
     },
     subject_outside_stream on nats => |run| assert_eq!(run.metrics().lost, Some(100)),
+    auto_commit on kafka => |run| assert!(run.causes[0].advice.contains("offset"), "{}", run.stdout),
+    buried_record on kafka => |run| assert_eq!(run.causes[0].messages, ["w10"]),
+    slow_batch on kafka => |run| assert!(run.causes[0].advice.contains("max.poll.interval.ms")),
+    offset_reset on kafka => |run| assert_eq!(run.metrics().lost, Some(100)),
+    leader_only_ack on kafka_cluster => |run| assert_eq!(run.metrics().expected, Some(600)),
     crash_loop on pulsar => |run| {
         assert_eq!((run.metrics().dead_lettered, run.metrics().lost), (Some(0), Some(0)));
     },

@@ -11,6 +11,7 @@ mod incidents;
 mod init;
 mod input;
 mod inspect;
+mod kafka;
 mod lies;
 mod nats;
 mod own_broker;

@@ -34,6 +34,10 @@ const CLIENTS: [(&str, Race); 5] = [
     ("nats", |endpoint, job| race(&nats::Nats(job), endpoint, job)),
 ];
 
+pub fn speaks(protocol: &str) -> bool {
+    CLIENTS.iter().any(|(name, _)| *name == protocol)
+}
+
 type Race = fn(&Endpoint, &Job) -> Result<Duration>;
 
 /// The least of a protocol that publishes with confirms and acknowledges singly.

@@ -57,6 +57,7 @@ impl Listed {
             flow: self.message_stats.as_ref().map_or(Flow::Unknown, flow),
             dead_letters_to: self.info.dead_letters_to(routing),
             holds_dead_letters: false,
+            partitions: Vec::new(),
         }
     }
 }

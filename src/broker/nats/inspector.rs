@@ -118,5 +118,6 @@ fn state(name: String, queue: &Queue, has_dead_letters: bool) -> QueueState {
         dead_letters_to: has_dead_letters
             .then(|| vec![names::dead_letters(&queue.stream.config.name)]),
         holds_dead_letters: false,
+        partitions: Vec::new(),
     }
 }

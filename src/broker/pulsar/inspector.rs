@@ -153,6 +153,7 @@ fn states(topic: &str, stats: &TopicStats) -> Vec<QueueState> {
             }),
             dead_letters_to: Some(vec![queue.dead_letters()]),
             holds_dead_letters: false,
+            partitions: Vec::new(),
         }
     });
     states.collect()

@@ -117,6 +117,7 @@ impl RedisDriver {
         let kind = connection.ask_unless(&["TYPE", &dead], &["NOPERM"]).await?;
         let has_dead = kind.is_some_and(|it| it.text() == Some("stream"));
         Ok(QueueState {
+            partitions: Vec::new(),
             name: name.to_owned(),
             depth,
             counters,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Route, Suspect, producer, some, strays, struck, time};
+use super::{Route, Suspect, offsets, producer, some, strays, struck, time};
 use crate::{
     explain::{Kind, cause::Standing},
     ledger::{FaultRecord, Life, RouteSummary, State},
@@ -21,6 +21,10 @@ fn ends<'a>(route: &Route<'a>) -> Option<&'a RouteSummary> {
 pub fn restarts<'a>(route: &Route<'a>) -> impl Iterator<Item = &'a FaultRecord> {
     let faults = route.case.faults();
     faults.filter(|fault| fault.info.stops_broker && fault.info.impact == Impact::Severs)
+}
+
+fn failovers<'a>(route: &Route<'a>) -> impl Iterator<Item = &'a FaultRecord> {
+    route.case.faults().filter(|fault| fault.info.impact == Impact::Failover)
 }
 
 fn first_subscribed_us(route: &Route) -> u64 {
@@ -91,6 +95,12 @@ impl Circumstances {
             () if life.deliveries == 0 && life.sent_us() < self.unheard_until_us => {
                 Kind::PublishedBeforeSubscription
             }
+            () if life.deliveries == 0
+                && failovers(route)
+                    .any(|it| it.ended_us.is_none_or(|end_us| life.sent_us() <= end_us)) =>
+            {
+                Kind::LostInFailover
+            }
             () => Kind::Vanished,
         }
     }
@@ -159,7 +169,7 @@ pub fn lost(route: &Route) -> Vec<Suspect> {
             None => (route.suspect(kind, group.count, summary(route, kind, &group)))
                 .because(evidence(route, kind, &group)),
         };
-        suspect.such_as(group.examples)
+        offsets::reworded(suspect, route, group.failed > 0).such_as(group.examples)
     });
     suspects.collect()
 }
@@ -213,6 +223,9 @@ fn summary(route: &Route, kind: Kind, group: &Group) -> String {
         ),
         Kind::LostInRestart => format!(
             "{messages} that the broker had accepted for route {name} did not survive its restart."
+        ),
+        Kind::LostInFailover => format!(
+            "{messages} that a leader had accepted for route {name} did not reach its successor."
         ),
         Kind::PublishedBeforeSubscription => format!(
             "The broker kept nothing for route {name} until a worker subscribed, and so dropped \

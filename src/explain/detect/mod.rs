@@ -4,6 +4,7 @@ mod absence;
 mod acks;
 mod claims;
 mod losses;
+mod offsets;
 mod pace;
 mod producer;
 mod repeats;
@@ -62,7 +63,12 @@ pub fn all(case: &Case) -> Vec<Suspect> {
     suspects.extend(producer::stuck(case));
     for route in &routes {
         suspects.extend(losses::lost(route));
-        suspects.extend(BY_ROUTE.iter().filter_map(|detect| detect(route)));
+        suspects.extend(
+            BY_ROUTE
+                .iter()
+                .filter_map(|detect| detect(route))
+                .map(|it| offsets::reworded(it, route, false)),
+        );
     }
     suspects.extend(pace::faults(case, &routes));
     suspects.extend(pace::volume(case, &routes));

@@ -134,6 +134,7 @@ fn losses() -> Vec<Row> {
             "policy 2 0s; start; send w1; deliver w1; return w1; deliver w1; return w1; drain", Lost),
         (UnconfirmedPublish, "confirmed none", sink(2), "start; publish w1..2; assume w1..2; work w1; +9s; stall", Lost),
         (LostInRestart, "\"severs broker\" struck", sink(2), "send w1..2; fault severs broker; undo; +1s; start; +9s; stall", Lost),
+        (LostInFailover, "did not reach its successor", sink(2), "start; fault failover broker; send w1..2; work w2; undo; +9s; stall", Lost),
         (PublishedBeforeSubscription, "subscription, at 1.0s", sink(3),
             "send w1..2; +1s; start; send w3; work w3; +9s; stall", Lost),
         (Vanished, "accepted 1 message", sink(3), "send w1..3; +1s; start; work w2..3; +9s; stall", Lost),

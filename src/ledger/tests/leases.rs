@@ -38,12 +38,20 @@ fn a_release_is_excused_only_by_a_fault_while_the_copy_was_held() {
         ("claim", &format!("{kill}; connect sink; rejoin sink; +1s; extend w1@0; +9s"), true),
         ("claim", "+1s; claim w1@0", false),
         ("group 45s", "fault severs sink#2 kills; undo; +45s; revoke w1@0; assign sink#2", true),
-        ("group 45s", "+300s; revoke w1@0; assign sink#2", false),
     ] {
         let story = under(lease, &format!("deliver w1@0; {script}; work w1@1"));
         let expected = [excused.into(), (!excused).into(), 0, 0];
         assert_eq!((repeats(&story), acks(&story)), (expected, [0; 3]), "{lease}: {script}");
     }
+}
+
+#[test]
+fn in_a_group_a_repeated_fetch_needs_no_fault_and_repeated_work_does() {
+    let moved = "deliver w1@0; execute w1@0; revoke w1@0; assign sink#2; work w1@1";
+    assert_eq!(repeats(&under("group 45s", &format!("+300s; {moved}"))), [1, 0, 0, 1]);
+    // It has committed nothing since, and so may not know that its session has run out.
+    let unaware = format!("fault severs sink#1 silent; undo; +300s; {moved}");
+    assert_eq!(repeats(&under("group 45s", &unaware)), [1, 0, 1, 0]);
 }
 
 #[test]

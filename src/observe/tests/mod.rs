@@ -1,6 +1,7 @@
 //! Literal frames, through a real decoder, to the events that they come to.
 
 mod amqp;
+mod group;
 mod hold;
 mod pulsar;
 mod redis;

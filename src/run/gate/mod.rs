@@ -3,6 +3,7 @@
 mod points;
 mod poison;
 mod producer;
+mod rebalance;
 mod rest;
 mod round;
 mod trace;
@@ -133,6 +134,9 @@ impl Run<'_> {
             GatePhase::ConsumerCancel if !self.workload.driver.capabilities().consumer_cancel => {
                 "over this protocol a broker cannot cancel a consumer"
             }
+            GatePhase::Rebalance if !self.workload.driver.capabilities().lease.is_group() => {
+                "this broker does not share partitions out among consumers"
+            }
             GatePhase::BrokerPause | GatePhase::BrokerRestart if self.context.nodes.is_empty() => {
                 "the broker is yours, and no --container names it"
             }
@@ -162,6 +166,10 @@ impl Run<'_> {
         }
         let has_recovered =
             self.recorder.read(|it| it.closed.last()?.metrics.recovery_time).is_some();
+        // Rows and log lines come in no sure order, and a worker's own publishes may have no key.
+        let shows_order = matches!(&self.plan.routes[..], [only] if only.worker.as_ref().is_some_and(|it| matches!(*it.evidence, Evidence::Output(_) | Evidence::Http)));
+        let has_keys =
+            phase == GatePhase::Rebalance && self.plan.gate.is_some_and(|it| it.keys > 0);
         let checks = [
             Some(Check::Accounting),
             Some(at_most(Metric::DeadLettered, excused)),
@@ -170,6 +178,7 @@ impl Run<'_> {
             Some(at_most(Metric::RepeatedExecutions, repeats)),
             // A worker that is told to go may hand back what it holds, and get it again before it has gone.
             (phase != GatePhase::Sigterm).then(|| at_most(Metric::RepeatedDeliveries, excused)),
+            (has_keys && shows_order).then(|| at_most(Metric::Reordered, none)),
             has_recovered
                 .then(|| at_most(Metric::RecoveryTime, Limit::Value(recovery.as_secs_f64()))),
         ];
@@ -201,6 +210,7 @@ impl Rounds<'_> {
             GatePhase::Duplicate => return self.duplicate(finished).await,
             GatePhase::HalfOpen => return self.half_open().await,
             GatePhase::ConsumerCancel => return self.cancel().await,
+            GatePhase::Rebalance => return self.rebalance(learned).await,
             GatePhase::BrokerPause | GatePhase::BrokerRestart => {
                 self.broker_fault(phase, Placement::Triggered)
             }

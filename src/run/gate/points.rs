@@ -113,7 +113,9 @@ impl Rounds<'_> {
         let wait = self.begin_wait(&target.name);
         // A client that groups its acks sends them late, and they are missed only after a kill.
         let is_long = blow == Blow::Kill && (is_first || stopped.actor.is_none());
-        self.let_others_run(&stopped, if is_long { LONG_HOLD } else { QUIET }, learned).await?;
+        // Handling lasts until the ack, so it takes in the interval of an auto-commit.
+        let hold = if is_long { LONG_HOLD + learned.handling } else { QUIET };
+        self.let_others_run(&stopped, hold, learned).await?;
         let consumers = self.read(|ledger| ledger.registry.consumers.len());
         let fault = match (blow.action(), stopped.actor) {
             (Some(action), _) => self.land(self.fault(info, action)).await,

@@ -20,15 +20,18 @@ use crate::{
 };
 
 /// What a scenario with a gate has under `params`, unless it says otherwise.
-pub const PARAMETERS: [(&str, &str); 5] = [
+pub const PARAMETERS: [(&str, &str); 6] = [
     ("GATE_MESSAGES", "100"),
     ("GATE_RATE", "100/s"),
     ("GATE_PAUSE", "3s"),
     ("GATE_SLOW", "10s"),
     ("GATE_RECOVERY", "15s"),
+    ("GATE_KEYS", "8"),
 ];
 /// The most that one phase may publish for each route besides its load. Round, so that names stay readable.
 const SPARE_MESSAGES: u32 = 1000;
+/// A message of each key is published, out of those.
+const MOST_KEYS: u32 = 100;
 
 /// Gives the name and the actions of each step.
 pub fn compile(
@@ -50,6 +53,10 @@ pub fn compile(
     };
     let params = &plan.info.params;
     let messages = parameter::<Count<1_000_000>>(params, "GATE_MESSAGES")?.0;
+    let keys = parameter::<u32>(params, "GATE_KEYS")?;
+    if keys > MOST_KEYS {
+        return Err(Problem::new(format!("GATE_KEYS: at most {MOST_KEYS}")));
+    }
     let span = |name| parameter::<Span>(params, name).map(|span| span.0);
     let settings = GatePlan {
         route,
@@ -58,6 +65,7 @@ pub fn compile(
         pause: span("GATE_PAUSE")?,
         slow: span("GATE_SLOW")?,
         recovery: span("GATE_RECOVERY")?,
+        keys,
     };
     let is_chosen = |phase: &GatePhase| match only {
         [] => gate.skip.iter().all(|skipped| **skipped != *phase),
@@ -96,7 +104,7 @@ pub fn add(plan: &mut Plan, gate: GatePlan, name: String) -> usize {
         phase: plan.drains.len(),
         route: head.unwrap_or(gate.route),
         count,
-        keys: 0,
+        keys: if name == GatePhase::Rebalance.name() { gate.keys } else { 0 },
         on_demand: true,
     });
     plan.payloads.push(super::steps::DEFAULT_PAYLOAD_BYTES);

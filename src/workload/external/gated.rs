@@ -2,14 +2,14 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
-    sync::MutexGuard,
+    sync::{Arc, MutexGuard},
     time::Duration,
 };
 
 use anyhow::Result;
 use futures_util::future::join_all;
 
-use super::{ReplicaProcess, route::ExternalRoute};
+use super::{ReplicaProcess, replica::Lifecycle, route::ExternalRoute};
 use crate::{
     host::OutputBlock,
     model::{
@@ -18,7 +18,7 @@ use crate::{
     },
     observe::{Actor, Probe},
     tap::{Rule, RuleGuard, Tap},
-    workload::Workload,
+    workload::{Replica, Workload},
 };
 
 /// The replicas of one of the user's routes.
@@ -34,9 +34,26 @@ impl Workload {
         Some(GatedRoute { external: &process.replica.external, replicas })
     }
 
+    /// Starts one replica more than the route has. It is the caller's to stop.
+    pub fn start_spare(self: &Arc<Self>, route: RouteId) -> Option<(Client, Arc<dyn Replica>)> {
+        let mut own =
+            self.externals.processes.iter().filter(|(it, _)| Scope::Route(route).covers(**it));
+        let (&client, _) = own.find(|(_, process)| process.replica.is_spare())?;
+        Some((client, super::start(self.clone(), client)))
+    }
+
+    /// Whether a replica has ended by itself.
+    pub fn has_exited(&self, client: Client) -> bool {
+        self.externals
+            .processes
+            .get(&client)
+            .is_some_and(|it| it.replica.lifecycle() == Lifecycle::Exited)
+    }
+
     pub fn gated(&self, route: RouteId) -> Option<GatedRoute<'_>> {
         let own =
             self.externals.processes.iter().filter(|(it, _)| Scope::Route(route).covers(**it));
+        let own = own.filter(|(_, process)| !process.replica.is_spare());
         let replicas = own.map(|(client, process)| (process, &self.taps[client])).collect();
         Some(GatedRoute { external: self.externals.external(route)?, replicas })
     }

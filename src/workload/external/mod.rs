@@ -126,7 +126,8 @@ impl Workload {
                 None => worker.value.clone(),
             };
             let external = Arc::new(ExternalRoute::new(self, route, worker));
-            for replica in 1..=spec.replicas.0 {
+            let has_spare = plan.gate.is_some() && external.lease.is_group();
+            for replica in 1..=spec.replicas.0 + u32::from(has_spare) {
                 let replica = Arc::new(ReplicaState::new(external.clone(), replica));
                 let name =
                     replica.client.name(&plan.info).replace(|c: char| !c.is_alphanumeric(), "-");
@@ -166,6 +167,7 @@ impl Workload {
         let port = spec.broker_port.map_or(endpoint.port, |port| port.0 as u16);
         let upstream = Endpoint { port, ..endpoint.clone() };
         let tap = Tap::with_front(&upstream, listens_on, Some(tapped), front)?;
+        tap.known_as(&host);
         let listener = tap::listen(listens_on)?;
         let ports = [tap.address().port(), listener.local_addr()?.port()];
         let observer = |name: &str| -> Arc<dyn TurnObserver> {

@@ -20,7 +20,7 @@ impl Workload {
     pub async fn externals_ready(&self, routes: &[RouteId]) -> Result<()> {
         let began = Instant::now();
         let replicas = self.externals.workers();
-        for replica in replicas.filter(|replica| routes.contains(&replica.external.route)) {
+        for replica in replicas.filter(|it| routes.contains(&it.external.route) && !it.is_spare()) {
             if let Err(why) = self.subscription(replica, began).await {
                 self.externals
                     .quote_log(replica.client, format!("{} is not ready", replica.name()));

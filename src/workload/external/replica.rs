@@ -120,6 +120,11 @@ impl ReplicaState {
         self.state().lifecycle
     }
 
+    /// It is one more than the route has, and runs only when the gate adds it to the group.
+    pub fn is_spare(&self) -> bool {
+        self.replica > self.external.plan.info.routes[self.external.route].replicas
+    }
+
     pub fn scope(&self) -> Scope {
         Scope::Replica(self.external.route, self.replica)
     }

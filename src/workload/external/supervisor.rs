@@ -15,6 +15,7 @@ use super::{
     replica::{ACK_TRANSIT, EngineWait, Lifecycle, State},
 };
 use crate::{
+    broker::ask,
     model::{
         event::{Client, Event},
         link::FrameKind,
@@ -71,7 +72,21 @@ impl Supervisor {
 
     fn enter(&self, lifecycle: Lifecycle) {
         self.process().replica.state().lifecycle = lifecycle;
+        if matches!(lifecycle, Lifecycle::Down | Lifecycle::Exited) {
+            self.process().replica.observer().ended();
+        }
         self.tap().wake();
+    }
+
+    /// Spares the run the wait until a dead process's sessions run out. If it fails, they still do.
+    fn evict_departed(&self) {
+        let replica = &self.process().replica;
+        let (members, external) = (replica.observer().take_departed(), replica.external.clone());
+        if !members.is_empty() {
+            tokio::spawn(async move {
+                ask("evict", external.driver.evict(&external.input, &members)).await
+            });
+        }
     }
 
     async fn launch(&self) -> Result<()> {
@@ -96,6 +111,7 @@ impl Supervisor {
         self.await_engine(program.begun()).await?;
         loop {
             let _ = timeout(POLL, holds.changed()).await;
+            self.evict_departed();
             if replica.replace_stand_in().await? || replica.is_caught() {
                 self.tap().wake();
             }
@@ -241,6 +257,7 @@ impl Replica for Handle {
             drop(supervisor.tap().apply(Rule::Reset));
             sleep(POLL).await;
         }
+        supervisor.evict_departed();
         Ok(())
     }
 }

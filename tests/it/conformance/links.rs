@@ -56,6 +56,14 @@ async fn held_under(subject: &Subject, window: u32) -> usize {
     let (mut holder, mut taker) = (queue.peer(None).await, queue.peer(None).await);
     holder.subscribe(window, AckMode::Individual).await;
     let mut held = holder.deliveries(window.div_ceil(2) as usize).await.len();
+    if queue.is_partitioned() {
+        // No one else can take the rest.
+        held += holder.deliveries(window as usize - held).await.len();
+        assert!(holder.is_silent_for(Duration::from_secs(1)).await);
+        holder.close().await;
+        assert_eq!(queue.remains().await.len(), TOTAL);
+        return held;
+    }
     taker.subscribe(1, AckMode::Individual).await;
     let mut taken = 0;
     while held + taken < TOTAL {

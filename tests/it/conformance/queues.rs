@@ -42,12 +42,13 @@ pub async fn counters_are_right_or_unknown(subject: &Subject) {
     // Artemis counts a message a moment after it has confirmed it.
     // A broker whose leases outlive connections need not know who is connected.
     let is_counted = queue.driver.capabilities().lease.is_connection();
-    queue.counts(|it| it.ready == Some(4) && (it.consumers == Some(1) || !is_counted)).await;
+    let held = u64::from(!queue.is_partitioned());
+    queue.counts(|it| it.ready == Some(5 - held) && (it.consumers == Some(1) || !is_counted)).await;
     let counters = queue.driver.counters(&queue.name).await.unwrap();
     for (counter, truth) in [
-        (counters.ready, 4),
+        (counters.ready, 5 - held),
         (counters.consumers, 1),
-        (counters.held, 1),
+        (counters.held, held),
         (counters.scheduled, 0),
         (counters.added, 5),
         (counters.acknowledged, 0),

@@ -141,7 +141,8 @@ async fn a_broker_that_dies_at_its_start_is_reported_with_its_log(runtime: Runti
 async fn every_shipped_broker_refuses_a_wrong_password() {
     let single = shipped::ALL.iter().filter(|broker| !broker.is_cluster());
     for broker in single.map(|broker| support::broker(broker.name)) {
-        let stranger = Endpoint { password: Some("wrong".to_owned()), ..broker.endpoint.clone() };
+        let guarded = broker.guarded().unwrap_or(broker.endpoint.clone());
+        let stranger = Endpoint { password: Some("wrong".to_owned()), ..guarded };
         let refusal = host::answers(&stranger, PATIENCE).await;
         assert!(matches!(refusal, Err(BrokerError::Refused(_))), "{}: {refusal:?}", broker.key);
     }

@@ -20,7 +20,8 @@ pub async fn a_queue_is_listed_with_its_depth_and_holder(subject: &Subject) {
     let is_counted = queue.driver.capabilities().lease.is_connection();
     let survey = once(subject, "queues", &[], |survey| {
         let row = row(survey, &queue.name);
-        [&row["depth"], &row["in_flight"]] == [7, 1]
+        row["depth"] == 7
+            && (row["in_flight"] == 1 || row["in_flight"].is_null() && queue.is_partitioned())
             && (row["consumers"] == 1 || row["consumers"].is_null() && !is_counted)
     });
     let survey = survey.await;

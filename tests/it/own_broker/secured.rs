@@ -42,13 +42,28 @@ pub async fn secured(name: &str, configure: fn(&Path)) -> Secured {
     let folder = files.path();
     configure(folder);
     let tls_port = free_port();
+    // Kafka sends its clients on to the address that it advertises.
+    if let Ok(text) = fs::read_to_string(folder.join("server.properties")) {
+        fs::write(
+            folder.join("server.properties"),
+            text.replace("{PUBLISHED}", &tls_port.to_string()),
+        )
+        .unwrap();
+    }
     let broker = throwaway_with(name, folder, &[(TLS_PORT, tls_port)]).await;
     // The TLS listener may open after the plain one.
     let [ca, certificate, key] =
         ["ca.pem", "client.pem", "client.key"].map(|it| Some(folder.join(it)));
     let tls = Some(TlsFiles { ca, certificate, key });
-    let endpoint =
-        Endpoint { host: "localhost".into(), port: tls_port, tls, ..broker.endpoint.clone() };
+    let (user, password) = (Some(USER.to_owned()), Some(PASSWORD.to_owned()));
+    let endpoint = Endpoint {
+        host: "localhost".into(),
+        port: tls_port,
+        tls,
+        user,
+        password,
+        ..broker.endpoint.clone()
+    };
     host::wait_until_ready(&endpoint, Duration::from_secs(60)).await.unwrap();
     Secured { broker, tls_port, files }
 }
@@ -138,4 +153,23 @@ pub fn nats(folder: &Path) {
         "exec ",
         "/usr/local/bin/nats-server --config /etc/ackcheck/tls.conf &\n",
     );
+}
+
+/// The user exists only under PLAIN, which is the last mechanism to be tried.
+pub fn kafka(folder: &Path) {
+    let read = |name| fs::read_to_string(folder.join(name)).unwrap();
+    fs::write(folder.join("store.pem"), read("server.key") + &read("server.pem")).unwrap();
+    // The file and then the login module each take one level of escapes.
+    let password = PASSWORD.replace('\\', r"\\\\");
+    let listener = format!(
+        "listeners=OPEN://:9092,LOGIN://:{TLS_PORT},PEER://:9095,CONTROLLER://:9093\n\
+         advertised.listeners=OPEN://127.0.0.1:9092,LOGIN://localhost:{{PUBLISHED}},PEER://127.0.0.1:9095\n\
+         listener.security.protocol.map=OPEN:PLAINTEXT,LOGIN:SASL_SSL,PEER:PLAINTEXT,CONTROLLER:PLAINTEXT\n\
+         listener.name.login.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.\
+         PlainLoginModule required user_{USER}=\"{password}\";\n\
+         listener.name.login.ssl.client.auth=required\n\
+         ssl.keystore.type=PEM\nssl.keystore.location=/etc/ackcheck/store.pem\n\
+         ssl.truststore.type=PEM\nssl.truststore.location=/etc/ackcheck/ca.pem\n"
+    );
+    insert(folder, "server.properties", "", &listener);
 }

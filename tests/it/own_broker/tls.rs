@@ -33,6 +33,12 @@ async fn on_nats() {
     prove(secured::secured("nats", secured::nats).await, "tls").await;
 }
 
+#[tokio::test]
+#[ignore = "needs --all"]
+async fn on_kafka() {
+    prove(secured::secured("kafka", secured::kafka).await, "kafka+ssl").await;
+}
+
 /// Every part of the password starts alike, so this finds it however it is escaped. A shorter start
 /// would turn up by chance in the base64 of a latency log.
 fn assert_discreet(text: &[u8], place: impl std::fmt::Debug) {

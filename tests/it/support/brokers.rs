@@ -2,7 +2,13 @@
 
 use std::{env, ops::Deref, path::PathBuf, thread};
 
-use ackcheck::host::{self, Home, Lease, Request};
+use ackcheck::{
+    broker::{
+        Endpoint,
+        shipped::{LOGIN_PORT, PASSWORD, USER},
+    },
+    host::{self, Home, Lease, Request},
+};
 
 /// The `ACKCHECK_HOME` of the shared brokers. A run there that faults a broker waits for every
 /// [`SharedBroker`] of that name to be dropped, its own test's included.
@@ -20,6 +26,14 @@ pub fn broker(name: &str) -> SharedBroker {
         let request = Request { broker: name.to_owned(), ..Request::default() };
         host::acquire(&Home::at(shared_home()).unwrap(), request, &|_| {}).await.unwrap()
     })))
+}
+
+impl SharedBroker {
+    /// Where it takes a login, if its usual port takes none.
+    pub fn guarded(&self) -> Option<Endpoint> {
+        let (user, password) = (Some(USER.to_owned()), Some(PASSWORD.to_owned()));
+        Some(Endpoint { port: self.port(LOGIN_PORT)?, user, password, ..self.endpoint.clone() })
+    }
 }
 
 impl Deref for SharedBroker {

@@ -67,6 +67,11 @@ impl TestQueue {
         peer.close().await;
     }
 
+    /// Whether a consumer has a partition to itself, and what it has fetched is lag like the rest.
+    pub fn is_partitioned(&self) -> bool {
+        self.driver.capabilities().lease.is_group()
+    }
+
     /// Another queue of the same broker, which is not declared.
     pub fn beside(&self, name: Arc<str>) -> Self {
         Self { driver: self.driver.clone(), witness: self.witness.clone(), name }

@@ -1,7 +1,7 @@
 //! One way of reaching a broker.
 
 use ackcheck::{
-    broker::{Capabilities, Endpoint, driver_for, stomp},
+    broker::{Capabilities, Endpoint, IN_ORDER, driver_for, stomp},
     model::policy::Policy,
 };
 
@@ -25,12 +25,19 @@ impl Subject {
             (endpoint.protocol, endpoint.port) =
                 (&stomp::PROTOCOL, broker.port("STOMP_PORT").unwrap());
         }
+        if let Some(guarded) = broker.guarded() {
+            endpoint = guarded;
+        }
         Self { name, endpoint, committed: broker.committed.clone().unwrap(), broker }
     }
 
+    /// One that keeps its messages in order.
     pub async fn queue(&self) -> TestQueue {
         let witness = driver_for(&self.broker.endpoint).unwrap();
-        TestQueue { witness, ..TestQueue::declare(&self.endpoint, None).await }
+        let kind = witness.capabilities().queue_kinds.contains(&IN_ORDER).then_some(IN_ORDER);
+        let queue = TestQueue::declare(&self.endpoint, kind).await;
+        let is_native = self.endpoint.protocol == self.broker.endpoint.protocol;
+        if is_native { queue } else { TestQueue { witness, ..queue } }
     }
 
     /// What names it to a command: its URL, and its management API.

@@ -49,6 +49,7 @@ pub async fn throwaway_with(name: &str, config: &Path, more: &[(u16, u16)]) -> T
         .with_entrypoint("sh")
         .with_cmd(["/etc/ackcheck/start.sh"])
         .with_env_var("BROKER_BIND", "0.0.0.0")
+        .with_env_var("BROKER_PUBLISHED_PORT", port.to_string())
         .with_host_config_modifier(move |host| {
             let bindings = ports.iter().map(|(inside, outside)| {
                 let (host_ip, host_port) = (Some("127.0.0.1".into()), Some(outside.to_string()));

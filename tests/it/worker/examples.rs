@@ -45,7 +45,7 @@ fn passes(scenario: &str, broker: &str, file: &str) {
     let run = gate(scenario, "", broker, &example("", file), 0);
     let gate = run.gate.as_ref().unwrap();
     assert!(gate.points >= 9 && gate.points_tried == gate.points, "{}", run.stdout);
-    assert_eq!((run.phases.len(), run.phases[12].metrics.settled), (13, Some(81)));
+    assert_eq!((run.phases.len(), run.phases[12].metrics.settled), (14, Some(81)));
 }
 
 #[test]

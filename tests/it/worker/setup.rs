@@ -76,7 +76,7 @@ fn init_keeps_the_command_as_typed_and_replaces_no_file() {
     let source = Source::find(sandbox.path().join("ackcheck.yaml").to_str().unwrap()).unwrap();
     let plan = load(&source, &[]).unwrap();
     assert_eq!(plan.routes[0].worker.as_ref().unwrap().command.as_deref(), Some(command));
-    assert_eq!((plan.broker.name.as_deref(), plan.info.phases.len()), (Some("rabbitmq"), 13));
+    assert_eq!((plan.broker.name.as_deref(), plan.info.phases.len()), (Some("rabbitmq"), 14));
 }
 
 #[test]

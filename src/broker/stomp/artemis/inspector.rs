@@ -42,6 +42,7 @@ fn state(row: &Row, settings: &Settings, bound: &HashMap<&str, Vec<String>>) -> 
         flow: totals.map_or(Flow::Unknown, |(arrived, left)| Flow::Totals { arrived, left }),
         dead_letters_to: Some(own.or_else(shared).unwrap_or_default()),
         holds_dead_letters: settings.dead_letter_address == row.text("address"),
+        partitions: Vec::new(),
     }
 }
 

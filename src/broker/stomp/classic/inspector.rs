@@ -25,6 +25,7 @@ fn states(queues: &[Queue]) -> Vec<QueueState> {
         flow: Flow::Totals { arrived: queue.enqueue_count, left: queue.dequeue_count },
         dead_letters_to: own.get(&*queue.name).map(|&dead| vec![dead.to_owned()]),
         holds_dead_letters: queue.holds_dead_letters || queue.name == SHARED_DEAD_LETTERS,
+        partitions: Vec::new(),
     };
     queues.iter().map(state).collect()
 }

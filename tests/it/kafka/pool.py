@@ -1,0 +1,41 @@
+"""Hands records to threads. With COMMIT=own each commits its own offset as it finishes."""
+
+import json
+import os
+import signal
+import threading
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor, wait
+
+from confluent_kafka import Consumer
+
+stopping = threading.Event()
+signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+consumer = Consumer(
+    {
+        "bootstrap.servers": f"{os.environ['BROKER_HOST']}:{os.environ['BROKER_PORT']}",
+        "group.id": os.environ["INPUT_GROUP"],
+        "enable.auto.commit": False,
+    }
+)
+consumer.subscribe([os.environ["INPUT_QUEUE"]])
+commits_own = os.environ["COMMIT"] == "own"
+committed, turn = {}, threading.Lock()
+
+
+def handle(record):
+    body = json.dumps({"id": json.loads(record.value())["id"]}).encode()
+    urllib.request.urlopen(os.environ["STUB_URL"] + "/charge", body).read()
+    with turn:
+        if commits_own and record.offset() > committed.get(record.partition(), -1):
+            committed[record.partition()] = record.offset()
+            consumer.commit(record, asynchronous=False)
+
+
+with ThreadPoolExecutor(8) as pool:
+    while not stopping.is_set():
+        jobs = [pool.submit(handle, it) for it in consumer.consume(50, 0.05) if not it.error()]
+        if jobs and not commits_own:
+            wait(jobs)
+            consumer.commit(asynchronous=False)
+consumer.close()
