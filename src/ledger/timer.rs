@@ -19,7 +19,12 @@ impl Ledger {
     /// back. A timer starts no sooner than the publish.
     pub(super) fn may_be_taken_back(&self, stamp: Stamp, copy: &CopyState) -> bool {
         let holder = &self.registry.consumers[copy.holder as usize];
-        let Lease::Timer(_) = holder.lease else { return !holder.lease.is_connection() };
+        match holder.lease {
+            Lease::Timer(_) => {}
+            // A synthetic worker never claims what it holds or has acked.
+            Lease::Claim => return holder.process.is_some(),
+            other => return !other.is_connection(),
+        }
         let age_us =
             self.lives.get(stamp.message).map(|life| self.now_us.saturating_sub(life.sent_us()));
         copy.is(CopyState::FAILED) || age_us >= holder.lease_us()

@@ -153,3 +153,10 @@ fn the_delay_that_a_nack_asks_for_is_no_stall() {
     story.tell("return w1; +41s; work w1");
     assert_eq!(story.ledger().phase.stall.longest_us / 1_000_000, 1);
 }
+
+#[test]
+fn a_synthetic_worker_that_gets_an_entry_twice_was_sent_a_duplicate() {
+    for script in ["deliver w1@0; work w1@0", "work w1@0; work w1@0"] {
+        assert_eq!(acks(&under("claim", script)), [0, 0, 1], "{script}");
+    }
+}
