@@ -122,6 +122,7 @@ impl Run<'_> {
     fn why_not(&self, phase: GatePhase, learned: &Learned) -> Option<&'static str> {
         let Learned { trace, has_child, .. } = learned;
         let can_fail = trace.steps.iter().any(|it| it.taken.failure != Failure::Impossible);
+        let is_group = self.workload.driver.capabilities().lease.is_group();
         Some(match phase {
             GatePhase::ChildKill if !has_child => "no child process was seen to do the work",
             GatePhase::HandlerError if !can_fail => {
@@ -134,7 +135,10 @@ impl Run<'_> {
             GatePhase::ConsumerCancel if !self.workload.driver.capabilities().consumer_cancel => {
                 "over this protocol a broker cannot cancel a consumer"
             }
-            GatePhase::Rebalance if !self.workload.driver.capabilities().lease.is_group() => {
+            GatePhase::Duplicate if is_group && trace.is_one_transaction() => {
+                "its results and offsets commit together, so no finished record comes again"
+            }
+            GatePhase::Rebalance if !is_group => {
                 "this broker does not share partitions out among consumers"
             }
             GatePhase::BrokerPause | GatePhase::BrokerRestart if self.context.nodes.is_empty() => {

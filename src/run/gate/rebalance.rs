@@ -42,7 +42,6 @@ impl Rounds<'_> {
         published.and(left)?;
         // Its partitions have work waiting for whoever gets them.
         self.publish(LOAD.0, None).await?;
-        self.rest().await;
         self.end(fault);
         self.conclude(fault, first).await;
         Ok(())
@@ -58,7 +57,7 @@ impl Rounds<'_> {
         if let Some(at) = at {
             self.stop_at(at, None, learned).await?;
         }
-        self.publish(self.plan.keys, None).await?;
+        self.publish(self.plan.keys.max(1), None).await?;
         self.quiet(QUIET).await;
         let info = self.info("A replica joined".to_owned(), Impact::MaySever, Placement::Placed);
         let (fault, began) = (self.begin(info), Instant::now());
@@ -80,7 +79,6 @@ impl Rounds<'_> {
         }
         let has_joined = has_joined(self);
         self.publish(LOAD.0, None).await?;
-        self.rest().await;
         self.end(fault);
         self.conclude(fault, first).await;
         if !has_joined {

@@ -88,6 +88,13 @@ impl Trace {
         targets
     }
 
+    /// Whether the handler does nothing but publish in a transaction, and commit that.
+    pub fn is_one_transaction(&self) -> bool {
+        let Some((last, rest)) = self.steps.split_last() else { return false };
+        let is_enlisted = |it: &Taken| it.step.kind == StepKind::Publish && !it.is_answered;
+        last.taken.step.kind == StepKind::Commit && rest.iter().all(|it| is_enlisted(&it.taken))
+    }
+
     /// The first point at which a dependency, and not the broker, is being waited for.
     pub fn first_call(&self) -> Option<Target> {
         let is_call =

@@ -1,13 +1,14 @@
 """Hands records to threads. With COMMIT=own each commits its own offset as it finishes."""
 
+import contextlib
 import json
 import os
 import signal
 import threading
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 
-from confluent_kafka import Consumer
+from confluent_kafka import Consumer, KafkaException
 
 stopping = threading.Event()
 signal.signal(signal.SIGTERM, lambda *_: stopping.set())
@@ -32,10 +33,13 @@ def handle(record):
             consumer.commit(record, asynchronous=False)
 
 
-with ThreadPoolExecutor(8) as pool:
+with ThreadPoolExecutor(16) as pool:
+    jobs = []
     while not stopping.is_set():
-        jobs = [pool.submit(handle, it) for it in consumer.consume(50, 0.05) if not it.error()]
-        if jobs and not commits_own:
-            wait(jobs)
-            consumer.commit(asynchronous=False)
+        jobs += [pool.submit(handle, it) for it in consumer.consume(50, 0.05) if not it.error()]
+        if jobs and not commits_own and all(job.done() for job in jobs):
+            jobs = []
+            # It is refused during a rebalance, after which the records come again.
+            with contextlib.suppress(KafkaException):
+                consumer.commit(asynchronous=False)
 consumer.close()
