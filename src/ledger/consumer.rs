@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Applied, Inconsistent, Ledger, excuse::Excuse};
+use super::{Applied, Inconsistent, Ledger, aftermath::Aftermath, excuse::Excuse};
 use crate::model::{
     envelope::Stamp,
     event::{Client, ConsumerId, Lease, LinkEnd, LinkId, ProcessId},
@@ -52,6 +52,7 @@ pub struct Consumer {
     pub(super) failed_us: Option<u64>,
     /// The same for good, since what it held then can be claimed at any later time.
     pub(super) last_failure_us: Option<u64>,
+    pub(super) aftermath: Option<Aftermath>,
 }
 
 impl Consumer {
@@ -106,6 +107,7 @@ impl Ledger {
         self.retire_cancelled();
         let limit = |count: Option<u32>| count.map_or(u64::MAX, u64::from);
         let one_too_many = limit(self.info.routes[route].concurrency).saturating_add(1);
+        let process = self.registry.link(link)?.process;
         let consumer = Consumer {
             link,
             client: self.registry.link(link)?.client,
@@ -128,9 +130,10 @@ impl Ledger {
             full_at: limit(window).min(one_too_many),
             lease: self.policies[route].lease(lease),
             is_cancelled: false,
-            process: self.registry.link(link)?.process,
+            process,
             release: None,
             failed_us: None,
+            aftermath: self.aftermath_for(process),
             last_failure_us: None,
         };
         self.phase.longest_lease_us = self.phase.longest_lease_us.max(consumer.lease_us());
@@ -187,8 +190,11 @@ impl Ledger {
 
     pub(super) fn unsubscribed(&mut self, id: ConsumerId) -> Applied {
         self.phase.in_doubt = true;
-        let Consumer { link, failed_us, .. } = *self.registry.consumer(id)?;
-        let fault = self.fault_window(link).map(|window| window.excuse);
+        let Consumer { link, failed_us, unsettled, .. } = *self.registry.consumer(id)?;
+        let mut fault = self.fault_window(link).map(|window| window.excuse);
+        if fault.is_none() && unsettled > 0 {
+            fault = self.aftermath_of(id, self.now_us);
+        }
         self.end_consumer(id, fault.or(failed_us.map(|_| Excuse::Failure)));
         Ok(())
     }

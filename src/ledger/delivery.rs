@@ -263,7 +263,10 @@ impl Ledger {
         let copy = *self.lives.copy(stamp)?;
         // A copy that failed has its own licence, which a retry by republishing may have used.
         let is_bystander = failed_us.is_some() && !copy.is(CopyState::FAILED);
-        let excuse = self.fault_behind_return(link, copy.touched_us());
+        let mut excuse = self.fault_behind_return(link, copy.touched_us());
+        if excuse.is_none() && !rejected {
+            excuse = self.aftermath_of(consumer, copy.touched_us());
+        }
         if !self.release(delivery, route, excuse.or(is_bystander.then_some(Excuse::Failure)))? {
             return Ok(());
         }

@@ -2,6 +2,7 @@
 //!
 //! It uses no I/O, clock or runtime, so a saved history gives the numbers of the live run.
 
+mod aftermath;
 mod buffer;
 mod claim;
 mod consumer;

@@ -36,6 +36,7 @@ impl Ledger {
         // It has carried on from its last failure.
         let acker = self.registry.consumer(consumer)?;
         acker.failed_us.take_if(|failed_us| *failed_us < copy.touched_us());
+        acker.aftermath = None;
         let life = self.lives.life(stamp.message)?;
         if life.raise(Life::ACK_ISSUED) {
             self.phase.signs[route].acks_after_work += u64::from(life.executions > 0);

@@ -67,6 +67,18 @@ fn each_release_by_a_fault_licenses_one_redelivery_of_its_own_copy() {
 }
 
 #[test]
+fn a_process_that_outlives_its_connection_may_roll_back_three_times_before_its_first_ack() {
+    let back = "+2s; deliver w1; +1s; return w1; +1s";
+    let leave = "+2s; deliver w1; +1s; unsubscribe sink; subscribe sink";
+    all_give([3, 0, 0, 0], &[&format!("{RESET}; {back}; {back}; {leave}; work w1")]);
+    all_give([3, 1, 0, 0], &[&format!("{RESET}; {back}; {back}; {leave}; {back}; work w1")]);
+    all_give(
+        [0, 1, 0, 0],
+        &[&format!("{RESET}; work w2; {back}; work w1"), &format!("{KILL}; {back}; work w1")],
+    );
+}
+
+#[test]
 fn a_client_that_suppresses_a_repeat_hands_its_excuse_on() {
     let twice = "deliver w1; suppress w1; +2s; deliver w1; suppress w1; +2s; deliver w1";
     all_give([3, 0, 0, 0], &[&format!("deliver w1; execute w1; {RESET}; +2s; {twice}")]);
