@@ -14,7 +14,10 @@ use super::{
 use crate::{
     broker::{Settlement, ask},
     host::Progress,
-    model::{forward::exchange_address, policy::DeadLetter},
+    model::{
+        forward::{describe, exchange_address},
+        policy::DeadLetter,
+    },
     scenario::spec::Worker,
 };
 
@@ -107,7 +110,14 @@ pub async fn evidence(
             said.unwrap_or_default()
         )));
     }
-    Ok(Outcome::Complete)
+    let is_fleeting = |it: &&Member| it.seen().lasting_subscriptions().next().is_none();
+    Ok(trial.members.iter().find(is_fleeting).map_or(Outcome::Complete, |member| {
+        Outcome::Incomplete(format!(
+            "{} reads only exclusive or auto-delete queues, which lose their messages whenever it \
+             stops. Give it a durable queue with a name.",
+            member.name()
+        ))
+    }))
 }
 
 async fn choose(
@@ -161,7 +171,7 @@ async fn without_retries(
 fn trace(seen: &Seen) -> String {
     let effects = seen.effects.iter().filter_map(|effect| match effect {
         Effect::Publish { exchange: Some(exchange), key } => {
-            Some(format!("publish to {exchange} with key {key}"))
+            Some(format!("publish to {}", describe(&exchange_address(exchange, key))))
         }
         Effect::Publish { key, .. } => Some(format!("publish to {key}")),
         Effect::Call(call) => Some(format!("http {call}")),
