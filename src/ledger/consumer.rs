@@ -213,6 +213,8 @@ impl Ledger {
     pub(super) fn assigned(&mut self, id: ConsumerId) -> Applied {
         self.registry.consumer(id)?;
         (self.phase.in_doubt, self.phase.last_arrival_us) = (true, self.now_us);
+        // The group is no longer waiting for a member's session to run out.
+        self.phase.stall.end_excuse(self.now_us);
         Ok(())
     }
 

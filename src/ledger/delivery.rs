@@ -203,7 +203,7 @@ impl Ledger {
         let consumer = self.registry.consumer(delivery.consumer)?;
         (consumer.failed_us, consumer.last_failure_us) = (Some(now_us), Some(now_us));
         // Where a timer gives messages back, a worker may leave that to it.
-        let lease_us = consumer.lease_us().unwrap_or(0);
+        let lease_us = consumer.lease_us().filter(|_| !consumer.lease.is_group()).unwrap_or(0);
         self.allow_for_retry(delivery.stamp.message, route, lease_us)?;
         self.phase.routes[route].failures += 1;
         self.lives.life(delivery.stamp.message)?.set(Life::FAILED);

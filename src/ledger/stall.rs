@@ -48,6 +48,12 @@ impl StallClock {
         self.excused_until_us = self.excused_until_us.max(now_us.saturating_add(delay_us));
     }
 
+    /// What was being waited for has come early.
+    pub(super) fn end_excuse(&mut self, now_us: u64) {
+        self.read(now_us);
+        self.excused_until_us = self.excused_until_us.min(now_us);
+    }
+
     pub(super) fn fault_started(&mut self, now_us: u64) {
         self.read(now_us);
         self.active_faults += 1;

@@ -73,6 +73,7 @@ fn a_parked_copy_is_no_stall_but_one_that_nobody_claims_is() {
     };
     assert_eq!(stall("timer 30s", ""), Some(1.0));
     assert_eq!(stall("group 30s", ""), Some(1.0));
+    assert_eq!(stall("group 30s", "assign sink#2"), Some(31.0));
     assert_eq!(stall("claim", "reap sink#2 30s"), Some(1.0));
     assert_eq!(stall("claim", ""), Some(31.0));
 }
