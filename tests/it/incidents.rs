@@ -40,7 +40,8 @@ fn real_cause(incident: &str) -> Kind {
 /// Gives the failed run.
 fn reproduce(sandbox: &Sandbox, name: &str, broker: &str) -> Ran {
     let (name, cause) = (format!("incidents/{name}"), real_cause(name));
-    assert!(Source::find(&name).unwrap().text.contains(&format!("\nbroker: {broker}\n")));
+    let text = Source::find(&name).unwrap().text.replace("\nbroker:\n  name:", "\nbroker:");
+    assert!(text.contains(&format!("\nbroker: {broker}\n")));
     let broken = sandbox.gate(&[&name], 1);
     let declared = broken.incident.as_ref().unwrap().fails.iter().map(String::as_str);
     assert_eq!(broken.failed(), declared.collect(), "{}", broken.stdout);
