@@ -56,6 +56,7 @@ impl Shop {
 #[test]
 fn a_worker_that_reads_the_standard_variables_needs_only_its_command() {
     let shop = Shop::new();
+    fs::remove_file(shop.0.path().join("service.py")).unwrap();
     shop.write("worker.sh", include_str!("../worker/worker.sh"));
     let whole = "broker: artemis
 routes:
