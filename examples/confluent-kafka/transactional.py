@@ -32,7 +32,7 @@ def main() -> None:
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     # An id that outlives the process lets its successor abort what it left open.
-    producer = Producer(COMMON | {"transactional.id": f"{GROUP}-{os.environ['REPLICA']}"})
+    producer = Producer(COMMON | {"transactional.id": f"{GROUP}-{os.environ['WORKER_REPLICA']}"})
     producer.init_transactions()
     settings = {"group.id": GROUP, "auto.offset.reset": "earliest", "enable.auto.commit": False}
     consumer = Consumer(COMMON | settings)

@@ -25,7 +25,8 @@ routes:
 steps:
   - connect
   - start_workers
-  - fault: { partition: leader of sink, when: { published: 20% }, for: 12s }
+  # Long enough for the others to elect a controller, and for that to give the leader up.
+  - fault: { partition: leader of sink, when: { published: 20% }, for: 22s }
   - publish: { to: sink, count: 600, rate: 200/s }
   - drain: { stall: 10s }
   - check: { lost: 0 }
