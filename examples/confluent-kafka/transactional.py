@@ -8,6 +8,8 @@ import threading
 from confluent_kafka import OFFSET_STORED, Consumer, KafkaException, Message, Producer
 
 COMMON = {"bootstrap.servers": f"{os.environ['BROKER_HOST']}:{os.environ['BROKER_PORT']}"}
+# librdkafka 2.16 can hang in a transaction if it bootstraps again after losing every connection.
+COMMON["metadata.recovery.strategy"] = "none"
 GROUP = os.environ["INPUT_GROUP"]
 
 
