@@ -63,7 +63,8 @@ impl Sample {
         let fields = self.fields();
         let is_uuid = |value: &Value| value.as_str().is_some_and(|it| UUID.is_match(it));
         // A field that merely holds a UUID, or is named like an id, may be a customer's.
-        let tests: [&dyn Fn(&str, &Value) -> bool; 4] = [
+        type Test<'a> = &'a dyn Fn(&str, &Value) -> bool;
+        let tests: [Test; 4] = [
             &|path, _| path.eq_ignore_ascii_case("id"),
             &|path, value| is_uuid(value) || ID_NAME.is_match(path),
             &|_, value| value.is_string(),

@@ -13,13 +13,16 @@ use crate::{broker::Endpoint, sync::lock};
 
 const MOST_NODES: usize = 512;
 
+/// The port that leads to one node, and the task that serves it.
+type Detour = (u16, AbortOnDropHandle<()>);
+
 /// Dropping it closes those ports, and cuts their connections.
 pub struct Detours {
     endpoint: Endpoint,
     own: SocketAddr,
     /// The tap's host, as its client knows it.
     pub host: Mutex<String>,
-    ports: Mutex<HashMap<(String, u16), (u16, AbortOnDropHandle<()>)>>,
+    ports: Mutex<HashMap<(String, u16), Detour>>,
 }
 
 impl Detours {

@@ -64,7 +64,7 @@ impl Workload {
         let Some(intake) = &self.intake else { return false };
         let (body, headers) = self.content(message);
         let mut request = intake.client.post(self.fill(&intake.url, message, 0)).body(body);
-        if headers.iter().all(|(name, _)| CONTENT_TYPE != &**name) {
+        if headers.iter().all(|(name, _)| CONTENT_TYPE != **name) {
             request = request.header(CONTENT_TYPE, "application/json");
         }
         let request = headers.into_iter().fold(request, |it, (name, text)| it.header(&*name, text));

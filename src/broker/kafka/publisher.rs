@@ -113,7 +113,10 @@ impl Publisher {
         if !self.topics.contains_key(&publish.queue) {
             match self.find(&publish.queue).await {
                 Ok(topic) => self.topics.insert(publish.queue.clone(), topic),
-                Err(Refused(why)) => return Ok(self.tell(publish.waiter, Err(why))),
+                Err(Refused(why)) => {
+                    self.tell(publish.waiter, Err(why));
+                    return Ok(());
+                }
                 Err(why) => return Err(why),
             };
         }

@@ -70,7 +70,8 @@ fn dramatiq(task: &Task, queue: &str) -> Result<Envelope, Problem> {
 }
 
 fn arguments(Task { args, kwargs, .. }: &Task) -> Result<[&str; 2], Problem> {
-    let shapes: [(_, fn(&Value) -> bool, _); 2] = [
+    type Fits = fn(&Value) -> bool;
+    let shapes: [(_, Fits, _); 2] = [
         (args, Value::is_array, r#"a JSON array in quotes, such as '["{{uuid}}", 5]'"#),
         (kwargs, Value::is_object, r#"a JSON object in quotes, such as '{"order": "{{uuid}}"}'"#),
     ];

@@ -86,7 +86,10 @@ pub async fn run(
 ) -> Answer<()> {
     let events = context.events.clone();
     let mut consumer = match Consumer::subscribe(context, subscription, publisher).await {
-        Err(Refused(why)) => return Ok(events.refuse(Some(token), why)),
+        Err(Refused(why)) => {
+            events.refuse(Some(token), why);
+            return Ok(());
+        }
         outcome => outcome?,
     };
     events.emit(LinkEvent::Done(token));

@@ -101,10 +101,13 @@ impl Amqp10Decoder {
             (Performative::Attach(attach), Some(session)) => {
                 frame.facts.extend(session.client_attached(attach, shared));
             }
-            (Performative::Flow(flow), _) => {
-                if flow.handle.is_some_and(|it| cancelled.contains_key(&(channel, it.0))) {
-                    frame.bytes.clear();
-                }
+            (Performative::Flow(flow), _)
+                if flow
+                    .handle
+                    .as_ref()
+                    .is_some_and(|it| cancelled.contains_key(&(channel, it.0))) =>
+            {
+                frame.bytes.clear();
             }
             (Performative::Transfer(transfer), Some(session)) if !transfer.aborted => {
                 frame.facts = session.client_sent(&transfer, payload, shared)?;
