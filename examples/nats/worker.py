@@ -92,6 +92,9 @@ async def main() -> None:
     # A push consumer sends nothing while it waits, so only a ping shows it a dead link.
     connection = await nats.connect(
         os.environ["BROKER_URL"],
+        # The client does not decode the URL's own, so a password with an @ or a : would fail.
+        user=os.environ["BROKER_USER"] or None,
+        password=os.environ["BROKER_PASSWORD"] or None,
         max_reconnect_attempts=-1,
         reconnect_time_wait=0.25,
         ping_interval=2,

@@ -30,4 +30,4 @@ steps:
   - publish: { to: sink, count: 20 }
   - drain: { stall: 3s }
   - check: { abandoned: 0 }
-  - check: { name: The rest settled, settled: 19, lost: 0 }
+  - check: { name: The rest settled, settled: 19, lost: 0, dead_lettered: "<= 1" }

@@ -46,7 +46,7 @@ impl Api {
             (format!("{}.{}", self.connection.inbox, self.requests), BytesMut::new());
         let body = if request.is_null() { String::new() } else { request.to_string() };
         wire::publish(&mut out, &format!("{API}.{what}"), &reply, body.as_bytes());
-        self.connection.send(&out).await?;
+        self.connection.send(&out).await;
         loop {
             let op = self.connection.next().await?;
             if op.verb == Verb::Msg && op.address().subject == reply {

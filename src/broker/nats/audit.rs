@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use async_trait::async_trait;
 use bytes::BytesMut;
+use futures_util::FutureExt;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
@@ -99,7 +100,7 @@ impl NatsDriver {
             {
                 wire::publish(&mut out, &pull, &reply, b"1");
             }
-            patiently(connection.send(&out.split())).await?;
+            patiently(connection.send(&out.split()).map(Ok)).await?;
             let Ok(op) = timeout(LULL, connection.next()).await else {
                 if heard_at.elapsed() > PATIENCE {
                     let why = format!("the consumer {name} did not give back what awaits an ack");

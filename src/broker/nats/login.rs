@@ -62,7 +62,7 @@ impl Connection {
         ];
         settings.extend(usual.map(|(name, value)| (name.to_owned(), value)));
         let (settings, inbox) = (Value::Object(settings), &it.inbox);
-        it.send(format!("CONNECT {settings}\r\nSUB {inbox}.* {ANSWERS}\r\n").as_bytes()).await?;
+        it.send(format!("CONNECT {settings}\r\nSUB {inbox}.* {ANSWERS}\r\n").as_bytes()).await;
         it.ping().await?;
         Ok(it)
     }
@@ -80,13 +80,14 @@ impl Connection {
         self.info.get("max_payload").and_then(Value::as_u64).unwrap_or(u64::MAX)
     }
 
-    pub async fn send(&mut self, bytes: &[u8]) -> Result<(), BrokerError> {
-        pump::send(&mut self.stream, bytes).await.map_err(|why| handshake_error(&why))
+    /// An error is left for the next read to find, behind the server's reason for hanging up.
+    pub async fn send(&mut self, bytes: &[u8]) {
+        let _ = pump::send(&mut self.stream, bytes).await;
     }
 
     /// Returns once the server has read all that was sent.
     pub async fn ping(&mut self) -> Result<(), BrokerError> {
-        self.send(wire::PING).await?;
+        self.send(wire::PING).await;
         while self.next().await?.verb != Verb::Pong {}
         Ok(())
     }
@@ -95,7 +96,7 @@ impl Connection {
     pub async fn next(&mut self) -> Result<Op, BrokerError> {
         loop {
             match wire::cut(&mut self.input).map_err(BrokerError::Refused)? {
-                Some(op) if op.verb == Verb::Ping => self.send(wire::PONG).await?,
+                Some(op) if op.verb == Verb::Ping => self.send(wire::PONG).await,
                 Some(op) if op.verb == Verb::Err => return Err(error(op.complaint())),
                 Some(op) => return Ok(op),
                 None => {
