@@ -42,7 +42,7 @@ async fn the_audit_finds_the_unacked_among_the_acked_without_waiting_for_a_timer
         queue.fill(0..6).await;
         let mut peer = queue.peer(None).await;
         peer.subscribe(6, AckMode::Individual).await;
-        for delivery in peer.deliveries(6).await.iter().filter(|it| number(it) % 2 == 0) {
+        for delivery in peer.deliveries(6).await.iter().filter(|it| number(it).is_multiple_of(2)) {
             peer.link.send(Command::Settle(delivery.tag.clone(), Settlement::Ack, Some(0)));
         }
         peer.confirmed(3).await;
