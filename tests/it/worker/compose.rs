@@ -38,6 +38,9 @@ impl Shop {
         shop.write(".env", &format!("PYTHON_IMAGE={IMAGE}\nPOSTGRES_IMAGE={IMAGE}\n"));
         // It also keeps the tests from sharing layers, which each removes.
         shop.edit("wallet/Dockerfile", "WORKDIR", &format!("LABEL {}=1\nWORKDIR", shop.mark));
+        // The tests share a broker.
+        shop.edit("wallet/worker.py", "\"payments", &format!("\"{}", shop.mark));
+        shop.edit("ackcheck.yaml", "name: payments", &format!("name: {}", shop.mark));
         shop
     }
 
@@ -166,7 +169,9 @@ fn the_examples_defect_loses_a_payment_between_two_statements() {
     let shop = Shop::new();
     shop.edit(".env", "PYTHON_IMAGE", "DEFECT=no-transaction\nPYTHON_IMAGE");
     let run = shop.sandbox.gate(&["ackcheck.yaml", "--only=sigkill", PATIENT[0]], 1);
-    assert_eq!((run.phases[0].metrics.lost, run.phases[1].metrics.lost), (Some(0), Some(2)));
+    // Two points lie between the statements, and the kill under load may land there too.
+    let lost = (run.phases[0].metrics.lost, run.phases[1].metrics.lost);
+    assert!(matches!(lost, (Some(0), Some(2..=3))), "{}", run.stdout);
     let place = "Killed after db 1 (INSERT INTO seen), before db 2 (INSERT INTO credits)";
     assert!(run.stdout.contains(place), "{}", run.stdout);
     shop.assert_nothing_is_left(None);
