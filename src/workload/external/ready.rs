@@ -73,7 +73,10 @@ impl Workload {
         });
         let Some(consumer) = latest else { return false };
         let age = Duration::from_micros(self.recorder.now_us() - consumer.subscribed_us);
-        let is_unopposed = age > UNOPPOSED && replica.state().complaint.is_none();
+        let is_unopposed = {
+            let state = replica.state();
+            age > UNOPPOSED && state.was_answered && state.complaint.is_none()
+        };
         consumer.delivered > 0
             || consumer.ended_us.is_none()
                 && (self.consumers(replica.external.route).await != Some(0)

@@ -88,7 +88,8 @@ fn a_scenario_can_ask_for_bytes() {
     let scenario = "
 routes: { work: { message: { type: bytes } } }
 steps: [start_workers, publish: { to: work, count: 1 }, drain: { stall: 5s }]";
-    let run = Sandbox::shared().gate_of(scenario, &["--worker", &command("")], 1);
+    let sandbox = Sandbox::shared();
+    let run = sandbox.gate_of(scenario, &["--worker", &command("")], 1);
     assert!(log_of(&run.folder).contains("MessageFormatException"), "{}", run.stdout);
 }
 
@@ -106,7 +107,8 @@ fn a_core_client_that_is_told_of_a_cluster_reconnects_through_the_tap() {
     let cluster = r#"</acceptors>
         <connectors><connector name="me">tcp://127.0.0.1:${ackcheck.port}</connector></connectors>
         <cluster-connections><cluster-connection name="all">
-          <connector-ref>me</connector-ref><static-connectors/>
+          <connector-ref>me</connector-ref>
+          <static-connectors><connector-ref>me</connector-ref></static-connectors>
         </cluster-connection></cluster-connections>"#;
     let (sandbox, ours) =
         (Sandbox::private(), include_str!("../../../broker-config/artemis/broker.xml"));
