@@ -94,7 +94,7 @@ impl<'a> Run<'a> {
             self.pass_on_notes(audience);
             if self.is_futile {
                 audience
-                    .note("The run ends here: without evidence of work, nothing can be proved.");
+                    .note("The run ends here: its first phase must finish, with evidence of work, for the others to prove anything.");
                 break;
             }
         }

@@ -107,8 +107,13 @@ const LAX: PolicyDemand = PolicyDemand { persistent: false, dead_letter: false, 
 
 #[test]
 fn the_policy_of_every_route_must_meet_the_demand() {
+    let replicated = |replicas, min_in_sync, unclean| json!({"replication": {"replicas": replicas, "min_in_sync": min_in_sync, "unclean_elections": unclean}});
     let cases = [
         (json!({}), Pass),
+        (replicated(3, 2, false), Pass),
+        (replicated(1, 1, false), Pass),
+        (replicated(3, 1, false), Fail),
+        (replicated(3, 2, true), Fail),
         (json!({"persistent": false}), Fail),
         (json!({"attempts": "unlimited"}), Fail),
         (json!({"dead_letter": "discarded"}), Fail),

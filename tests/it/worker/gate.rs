@@ -96,7 +96,7 @@ fn a_queue_of_the_workers_own_counts_as_dead_letters_only_if_it_holds_the_messag
     let run = pika(HTTP, "parks", "poison", 0);
     assert_eq!(run.phases[1].metrics.dead_lettered, Some(1));
     let run = pika(HTTP, "reports", "poison", 3);
-    assert!(run.stdout.contains("could not be shown to hold it"), "{}", run.stdout);
+    assert!(run.stdout.contains("name the queue in `queue.dead_letters`"), "{}", run.stdout);
 }
 
 #[test]
