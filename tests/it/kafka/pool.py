@@ -1,4 +1,4 @@
-"""Hands records to threads. With COMMIT=own each commits its own offset as it finishes."""
+"""Hands records to threads. With COMMIT=own the offset of each is committed as it finishes."""
 
 import contextlib
 import json
@@ -21,23 +21,31 @@ consumer = Consumer(
 )
 consumer.subscribe([os.environ["INPUT_QUEUE"]])
 commits_own = os.environ["COMMIT"] == "own"
-committed, turn = {}, threading.Lock()
+committed = {}
 
 
 def handle(record):
     body = json.dumps({"id": json.loads(record.value())["id"]}).encode()
     urllib.request.urlopen(os.environ["STUB_URL"] + "/charge", body).read()
-    with turn:
-        if commits_own and record.offset() > committed.get(record.partition(), -1):
-            committed[record.partition()] = record.offset()
-            consumer.commit(record, asynchronous=False)
+    return record
+
+
+def commit(record):
+    if record.offset() > committed.get(record.partition(), -1):
+        committed[record.partition()] = record.offset()
+        consumer.commit(record, asynchronous=False)
 
 
 with ThreadPoolExecutor(16) as pool:
     jobs = []
     while not stopping.is_set():
         jobs += [pool.submit(handle, it) for it in consumer.consume(50, 0.05) if not it.error()]
-        if jobs and not commits_own and all(job.done() for job in jobs):
+        if commits_own:
+            # A commit from another thread would wait behind this one's polls.
+            for job in [job for job in jobs if job.done()]:
+                jobs.remove(job)
+                commit(job.result())
+        elif jobs and all(job.done() for job in jobs):
             jobs = []
             # It is refused during a rebalance, after which the records come again.
             with contextlib.suppress(KafkaException):
