@@ -28,5 +28,6 @@ steps:
   # Long enough for the others to elect a controller, and for that to give the leader up.
   - fault: { partition: leader of sink, when: { published: 20% }, for: 22s }
   - publish: { to: sink, count: 600, rate: 200/s }
-  - drain: { stall: 10s }
+  # The group's coordinator may have been on that node too, and an election can take 20s.
+  - drain: { stall: 30s }
   - check: { lost: 0 }
