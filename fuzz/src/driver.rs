@@ -38,11 +38,13 @@ async fn client(conversation: &Conversation<'_>, stream: Stream) {
         return;
     };
     let (queue, ack) = ("q".into(), AckMode::Individual);
-    let wanted = Subscription { queue, window: 2, body_bytes: 1, ack, extends: true, selector: None };
+    let wanted =
+        Subscription { queue, window: 2, body_bytes: 1, ack, extends: true, selector: None };
     link.send(Command::Subscribe(wanted, 0));
     for token in 1..3 {
         let (queue, body) = ("q".into(), "body".into());
-        let message = Outgoing { queue, headers: Vec::new(), body, persistent: true, key: None };
+        let (headers, key) = (Vec::new(), None);
+        let message = Outgoing { queue, headers, body, is_text: true, persistent: true, key };
         link.send(Command::Publish(message, Some(token)));
     }
     loop {

@@ -307,9 +307,9 @@ impl Cluster for KafkaDriver {
         let (Ok(queue), Ok(nodes)) = (Queue::parse(queue), self.nodes().await) else {
             return false;
         };
-        let metadata = nodes.metadata(Some(&[&queue.topic, OFFSETS_TOPIC])).await;
-        metadata.is_ok_and(|metadata| {
-            let mut partitions = metadata.topics.iter().flat_map(|it| &it.partitions);
+        nodes.views(&[&queue.topic, OFFSETS_TOPIC]).await.is_ok_and(|views| {
+            let topics = views.iter().flat_map(|view| &view.topics);
+            let mut partitions = topics.flat_map(|it| &it.partitions);
             partitions.all(|it| it.leader_id.0 >= 0 && it.isr_nodes.len() == it.replica_nodes.len())
         })
     }

@@ -165,16 +165,21 @@ impl Nodes {
 
     /// Of these topics, or of all. It never makes one.
     pub async fn metadata(&self, topics: Option<&[&str]>) -> Answer<MetadataResponse> {
-        let topic =
-            |name: &&str| MetadataRequestTopic::default().with_name(Some(text(name).into()));
-        let request = MetadataRequest::default()
-            .with_topics(topics.map(|names| names.iter().map(topic).collect()))
-            .with_allow_auto_topic_creation(false);
-        let response = self.first.call(&request).await?;
+        let response = self.first.call(&metadata_request(topics)).await?;
         let known = response.brokers.iter();
         let known = known.map(|it| (it.node_id.0, (it.host.to_string(), it.port as u16)));
         *lock(&self.addresses) = known.collect();
         Ok(response)
+    }
+
+    /// The same as each node sees it, since one that was cut off still tells how things were.
+    pub async fn views(&self, topics: &[&str]) -> Answer<Vec<MetadataResponse>> {
+        let mut views = vec![self.metadata(Some(topics)).await?];
+        for node in self.ids() {
+            let wire = self.wire(node, Lane::Prompt).await?;
+            views.push(wire.call(&metadata_request(Some(topics))).await?);
+        }
+        Ok(views)
     }
 
     /// In order. `None` if there is no such topic.
@@ -265,6 +270,13 @@ impl Access {
     async fn redial(&self, via: Option<SocketAddr>) -> Answer<Stream> {
         self.dialer.dial(via, |stream| async { Ok(stream) }).await
     }
+}
+
+fn metadata_request(topics: Option<&[&str]>) -> MetadataRequest {
+    let topic = |name: &&str| MetadataRequestTopic::default().with_name(Some(text(name).into()));
+    MetadataRequest::default()
+        .with_topics(topics.map(|names| names.iter().map(topic).collect()))
+        .with_allow_auto_topic_creation(false)
 }
 
 async fn plain(addresses: &[SocketAddr]) -> Answer<Stream> {

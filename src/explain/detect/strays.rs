@@ -8,6 +8,7 @@ use crate::{
         event::LinkEnd,
         forward::{UNROUTABLE, describe},
         identity::MessageId,
+        policy::DeadLetter,
         text::counted,
     },
 };
@@ -26,6 +27,13 @@ pub fn classify(route: &Route, message: MessageId, life: &Life) -> Option<(Kind,
         restarts(route).any(|fault| fault.ended_us.is_none_or(|ended_us| at_us <= ended_us))
     };
     let Some(stray) = stray(route, message, life) else {
+        let policy = &route.case.ledger.policies[route.id];
+        if let Some(DeadLetter::Kept(Some(queue))) = &policy.dead_letter
+            && policy.retries_dead_letters
+            && life.is(Life::RETURNED)
+        {
+            return Some((Kind::CopyVanished, Some(format!("retry to {queue}, by rejecting it"))));
+        }
         let was_stored = life.is(Life::COPY_MISSING) || !life.is(Life::ACK_ISSUED);
         let is_transient = route.signs.transient.contains(&message);
         let fits = was_stored

@@ -116,6 +116,9 @@ fn losses() -> Vec<Row> {
             "start; send w1; deliver w1; forward w1 /exchange/shop/paymnet news work; bounce w1; ack w1; +9s; stall", Lost),
         (NotPersistent, "its result to paid as not persistent", fanout(1, 1),
             "start; send w1; deliver w1; forward w1 paid news work transient; ack w1; fault severs broker; undo; +9s; stall", Lost),
+        (CopyVanished, "to later, by rejecting it", sink(1),
+            r#"{"policy_read": {"route": 0, "policy": {"dead_letter": {"kept": "later"}, "retries_dead_letters": true}}};
+               start; send w1; deliver w1; fail w1; reject w1; +9s; stall"#, Lost),
         (CopyVanished, "its retry to later", sink(1), "start; send w1; deliver w1; fail w1; forward w1 later; ack w1; +9s; drain", Lost),
         (AckedBeforeWork, "None of 2 acks followed", sink(2),
             "start; send w1..2; deliver w1..2; ack w1..2; execute w1; crash sink; join sink; +9s; stall", Lost),

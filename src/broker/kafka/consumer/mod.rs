@@ -140,11 +140,16 @@ impl Consumer {
             return Err(Unreachable("the group took away a partition with work in hand".into()));
         }
         let (nodes, queue) = (&self.context.nodes, &self.membership.queue);
-        let mut gained = self.partitions.clone();
-        gained.retain(|it| own.contains(&it.index) && !self.window.has(it.index));
+        let gained = Vec::from_iter(own.into_iter().filter(|&index| !self.window.has(index)));
         let unread =
             if self.context.memory.kind(queue) == Kind::Latest { Edge::End } else { Edge::Start };
-        let progress = nodes.patiently(|| groups::progress(nodes, queue, &gained, unread)).await?;
+        // A leader may have moved since the link began, and asking the old one again is no use.
+        let progress = nodes.patiently(|| async {
+            let mut partitions = nodes.partitions(&queue.topic).await?.unwrap_or_default();
+            partitions.retain(|it| gained.contains(&it.index));
+            groups::progress(nodes, queue, &partitions, unread).await
+        });
+        let progress = progress.await?;
         progress.into_iter().for_each(|(partition, it)| self.window.add(partition, it));
         Ok(())
     }
