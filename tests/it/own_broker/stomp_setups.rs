@@ -63,7 +63,7 @@ fn the_shipped_artemis_strips_the_queue_prefix() {
 #[ignore = "needs --all"]
 async fn an_artemis_that_keeps_the_prefix_is_named_at_once() {
     let (broker, _files) =
-        edited("artemis", &[["broker.xml", ";anycastPrefix=/queue/", ""]], &[]).await;
+        edited("artemis", &[["broker.xml", "anycastPrefix=/queue/;", ""]], &[]).await;
     let (url, began) = (broker.endpoint.url_with_password(), Instant::now());
     let sandbox = sandbox();
     fs::write(sandbox.path().join("test.yaml"), format!("name: test{ONE_PHASE}")).unwrap();

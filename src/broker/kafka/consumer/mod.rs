@@ -38,6 +38,8 @@ use crate::broker::{
 
 /// A member learns of a rebalance only by asking.
 const BEAT: Duration = Duration::from_millis(200);
+/// A leader that has been replaced goes on answering fetches, with nothing in them.
+const LEADER_CHECK: Duration = Duration::from_secs(1);
 /// Also how long a partition that has run dry may wait for a fetch that was about others.
 const FETCH_WAIT: Duration = Duration::from_millis(100);
 /// A rebalance waits for the work in hand, unless none of it is settled for this long.
@@ -53,6 +55,8 @@ pub enum Order {
 /// An answer that the consumer was waiting for.
 enum Reply {
     Fetched(NodeId, Vec<Fetched>),
+    /// The topic's partitions as they are now.
+    Located(Vec<Partition>),
     Committed(Answer<()>, Vec<Token>),
     /// The generation that asked, and whether the group is rebalancing.
     Beat(i32, bool),
@@ -157,6 +161,9 @@ impl Consumer {
     async fn serve(&mut self, orders: &mut UnboundedReceiver<Order>) -> Answer<()> {
         let (mut beats, mut taken) = (interval(BEAT), Vec::new());
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut checks = interval(LEADER_CHECK);
+        checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let is_replicated = self.partitions.iter().any(|it| it.replicas > 1);
         loop {
             let (now, is_idle) =
                 (Instant::now(), self.window.is_empty() && self.dead_lettering == 0);
@@ -190,10 +197,18 @@ impl Consumer {
                     let (generation, beat) = (self.membership.seat.generation, self.membership.beat());
                     self.replies.push(async move { Ok(Reply::Beat(generation, beat.await?)) }.boxed());
                 }
+                _ = checks.tick(), if is_replicated => self.locate(),
                 Some(reply) = self.replies.next() => self.hear(reply?)?,
                 () = sleep_until(retry.unwrap_or(now)), if retry.is_some() => {}
             }
         }
+    }
+
+    fn locate(&mut self) {
+        let (nodes, topic) = (self.context.nodes.clone(), self.membership.queue.topic.clone());
+        let located =
+            async move { Ok(Reply::Located(nodes.partitions(&topic).await?.unwrap_or_default())) };
+        self.replies.push(located.boxed());
     }
 
     fn deliver(&mut self, now: Instant) {
@@ -278,6 +293,11 @@ impl Consumer {
             Reply::Fetched(node, partitions) => {
                 self.fetching.remove(&node);
                 partitions.into_iter().for_each(|fetched| self.window.fill(fetched));
+            }
+            Reply::Located(now) => {
+                if now.iter().zip(&self.partitions).any(|(now, then)| now.leader != then.leader) {
+                    return Err(Unreachable("a partition has another leader".into()));
+                }
             }
             Reply::Committed(outcome, acks) => {
                 self.committing -= 1;
