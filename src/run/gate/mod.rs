@@ -329,9 +329,9 @@ impl Rounds<'_> {
     /// The worker is idle, so that only its heart-beat can tell it.
     async fn half_open(&mut self) -> Result<()> {
         let heartbeat = self.route.heartbeat().unwrap_or_default();
-        // Some clients wait for a third missed beat.
+        // Some clients wait for a third missed beat, and look only twice in each interval.
         let (five, one) = (Duration::from_secs(5), Duration::from_secs(1));
-        self.patience += ((heartbeat + five) * 2).max((heartbeat + one) * 3);
+        self.patience += ((heartbeat + five) * 2).max((heartbeat + one) * 3 + heartbeat / 2);
         let info =
             self.info("Left the link half open".to_owned(), Impact::Severs, Placement::Placed);
         self.while_idle(FaultInfo { is_silent: true, ..info }, Rule::DeadLink).await
