@@ -45,7 +45,9 @@ fn passes(scenario: &str, broker: &str, file: &str) {
     let run = gate(scenario, "", broker, &example("", file), 0);
     let gate = run.gate.as_ref().unwrap();
     assert!(gate.points >= 9 && gate.points_tried == gate.points, "{}", run.stdout);
-    assert_eq!((run.phases.len(), run.phases[12].metrics.settled), (14, Some(81)));
+    // Celery publishes its retries, so one more message waits for its retry through a restart.
+    let settled = if file == CELERY { 82 } else { 81 };
+    assert_eq!((run.phases.len(), run.phases[12].metrics.settled), (14, Some(settled)));
 }
 
 #[test]
