@@ -21,19 +21,23 @@ import java.nio.charset.StandardCharsets;
 public class Worker {
   static final String DEFECT = System.getenv().getOrDefault("DEFECT", "");
 
-  static ConnectionFactory factory() {
+  static ConnectionFactory factory(boolean failsOver) {
     String address = System.getenv("BROKER_HOST") + ":" + System.getenv("BROKER_PORT");
+    String tcp = "tcp://" + address;
+    String amqp = "amqp://" + address;
     return switch (System.getenv().getOrDefault("CLIENT", "core")) {
       case "core" ->
-          new org.apache.activemq.artemis.jms.client.ActiveMQConnectionFactory("tcp://" + address);
-      case "openwire" -> new org.apache.activemq.ActiveMQConnectionFactory("tcp://" + address);
-      case "amqp" -> new org.apache.qpid.jms.JmsConnectionFactory("amqp://" + address);
+          new org.apache.activemq.artemis.jms.client.ActiveMQConnectionFactory(
+              failsOver ? tcp + "?reconnectAttempts=-1&retryInterval=200" : tcp);
+      case "openwire" ->
+          new org.apache.activemq.ActiveMQConnectionFactory(failsOver ? "failover:(" + tcp + ")" : tcp);
+      case "amqp" -> new org.apache.qpid.jms.JmsConnectionFactory(failsOver ? "failover:(" + amqp + ")" : amqp);
       default -> throw new IllegalArgumentException("CLIENT must be core, openwire or amqp");
     };
   }
 
   public static void main(String[] arguments) throws InterruptedException {
-    ConnectionFactory factory = factory();
+    ConnectionFactory factory = factory(false);
     String user = System.getenv("BROKER_USER");
     while (true) {
       try (Connection connection = factory.createConnection(user, System.getenv("BROKER_PASSWORD"))) {

@@ -229,6 +229,11 @@ pub enum Fact {
     AckedByName(Name),
     /// The same, which the broker refuses.
     AckedInVain(Name),
+    /// An ack of something that the subscription does not hold, to which the broker's silent answer
+    /// is to take back all that it does hold.
+    StrayAck {
+        subscription: u64,
+    },
     /// The subscription gets no more deliveries, and may still settle those that it has.
     Cancelled {
         subscription: u64,

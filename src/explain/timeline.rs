@@ -233,6 +233,10 @@ impl<'a> Tracer<'a> {
                 let client = consumers.get(*consumer as usize)?.client;
                 ("cancelled", "subscription cancelled".into(), Some(client))
             }
+            Event::StrayAck { consumer } if self.consumers.iter().any(|(_, id)| id == consumer) => {
+                let text = "acked a message that it did not hold; the broker takes back the rest";
+                ("stray_ack", text.into(), Some(consumers.get(*consumer as usize)?.client))
+            }
             &Event::RoutePaused { route, paused } if route == own_route => match paused {
                 true => ("route_paused", "route paused".into(), None),
                 false => ("route_resumed", "route resumed".into(), None),

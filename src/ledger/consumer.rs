@@ -53,6 +53,8 @@ pub struct Consumer {
     /// The same for good, since what it held then can be claimed at any later time.
     pub(super) last_failure_us: Option<u64>,
     pub(super) aftermath: Option<Aftermath>,
+    /// Since a stray ack, the broker can have taken back anything that it seems to hold.
+    pub(super) has_strayed: bool,
 }
 
 impl Consumer {
@@ -134,6 +136,7 @@ impl Ledger {
             release: None,
             failed_us: None,
             aftermath: self.aftermath_for(process),
+            has_strayed: false,
             last_failure_us: None,
         };
         self.phase.longest_lease_us = self.phase.longest_lease_us.max(consumer.lease_us());
@@ -177,6 +180,12 @@ impl Ledger {
     pub(super) fn cancelled(&mut self, id: ConsumerId) -> Applied {
         self.phase.in_doubt = true;
         self.registry.consumer(id)?.is_cancelled = true;
+        Ok(())
+    }
+
+    pub(super) fn stray_ack(&mut self, id: ConsumerId) -> Applied {
+        self.phase.in_doubt = true;
+        self.registry.consumer(id)?.has_strayed = true;
         Ok(())
     }
 

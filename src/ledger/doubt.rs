@@ -141,7 +141,8 @@ impl Ledger {
         let (holder, since_us) =
             (&self.registry.consumers[copy.holder as usize], copy.touched_us());
         let at_its_end = holder.release.filter(|&(at_us, _)| since_us <= at_us);
-        at_its_end.map(|(_, excuse)| excuse).or_else(|| match holder.ended_us {
+        let known = at_its_end.map(|(_, excuse)| excuse).or(self.out_of_step(holder));
+        known.or_else(|| match holder.ended_us {
             // After a failure a member may go back to its last commit, and so over finished work.
             _ if holder.lease.is_group() => {
                 self.fault_on_group(holder, since_us).or(holder.failed_us.map(|_| Excuse::Failure))
@@ -166,6 +167,15 @@ impl Ledger {
         let found = self.threats_to(client).rfind(|&(_, fault, started_us)| {
             fault.info.impact == Impact::Failover && started_us <= to_us && fault.reaches(from_us)
         });
+        found.map(|(id, ..)| Excuse::Fault(id))
+    }
+
+    /// The fault behind a consumer's stray acks. A client that fails over by itself acks, on its
+    /// new connection, the message that it was working on, and so has one ack too many.
+    fn out_of_step(&self, consumer: &Consumer) -> Option<Excuse> {
+        consumer.has_strayed.then_some(())?;
+        let mut threats = self.threats_to(consumer.client);
+        let found = threats.rfind(|&(.., started_us)| started_us <= consumer.subscribed_us);
         found.map(|(id, ..)| Excuse::Fault(id))
     }
 
@@ -199,8 +209,12 @@ impl Ledger {
         });
         let unstored =
             self.died_before_storing(&ack).or(crossed.map(|(_, excuse)| excuse)).map(Mark::of);
-        let unstored = unstored.or(self.closed_first(&ack).map(Mark::of));
-        unstored.or(self.overtook(&ack)).or(self.dropped(&ack).map(Mark::of)).or(buffered)
+        let ignored = self.closed_first(&ack).or(self.out_of_step(consumer)).map(Mark::of);
+        unstored
+            .or(ignored)
+            .or(self.overtook(&ack))
+            .or(self.dropped(&ack).map(Mark::of))
+            .or(buffered)
     }
 
     /// A broker that closes a consumer, on a link that lives on, ignores the acks on their way.

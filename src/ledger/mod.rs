@@ -208,6 +208,7 @@ impl Ledger {
                 self.subscribed(link, route, window, lease)?
             }
             Event::Cancelled { consumer } => self.cancelled(*consumer)?,
+            Event::StrayAck { consumer } => self.stray_ack(*consumer)?,
             &Event::Resumed { consumer, link } => self.resumed(consumer, link)?,
             Event::Assigned { consumer, .. } => self.assigned(*consumer)?,
             &Event::ClaimTried { consumer, min_idle_ms } => {

@@ -137,6 +137,11 @@ pub enum Event {
     Cancelled {
         consumer: ConsumerId,
     },
+    /// It acked something that it did not hold, and the broker took back all that it did. The
+    /// client is not told, so it works those too, and their acks stray in turn.
+    StrayAck {
+        consumer: ConsumerId,
+    },
     /// It has ended, and its connection lives on.
     Unsubscribed {
         consumer: ConsumerId,

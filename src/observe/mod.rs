@@ -199,6 +199,10 @@ impl<S: EventSink> Observer<S> {
                 let consumer = *self.connection(link).consumers.get(&subscription)?;
                 self.sink.record(Event::Cancelled { consumer });
             }
+            Fact::StrayAck { subscription } => {
+                let consumer = *self.connection(link).consumers.get(&subscription)?;
+                self.sink.record(Event::StrayAck { consumer });
+            }
             Fact::Released { subscription } => {
                 let consumer = self.connection(link).consumers.remove(&subscription)?;
                 self.orphan(link, |delivery| delivery.consumer == consumer);

@@ -127,6 +127,17 @@ fn core_gives_a_rolled_back_message_to_the_broker_and_streams_a_large_one() {
 }
 
 #[test]
+fn a_core_ack_of_what_has_been_acked_is_stray() {
+    let twice = CORE.passed(CORE.decoder(), |_, frame| {
+        if matches!(frame.facts[..], [Fact::Settled { .. }]) {
+            frame.bytes = frame.bytes.repeat(2).into();
+        }
+    });
+    let story = CORE.story(&twice).join("; ");
+    assert_eq!(story.matches("Ack uncommitted; StrayAck").count(), 3, "{story}");
+}
+
+#[test]
 fn openwire_delivers_a_rolled_back_message_again_by_itself() {
     tells(
         &OPENWIRE,

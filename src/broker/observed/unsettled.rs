@@ -117,8 +117,12 @@ impl<K> Unsettled<K> {
         [rollback].into_iter().chain(self.release_lingering()).collect()
     }
 
+    pub fn close(&mut self, subscriptions: impl IntoIterator<Item = u64>) -> Vec<Fact> {
+        subscriptions.into_iter().flat_map(|it| self.close_one(it)).collect()
+    }
+
     /// JMS lets a consumer be closed before the commit that acks its messages.
-    pub fn close(&mut self, subscription: u64) -> Vec<Fact> {
+    fn close_one(&mut self, subscription: u64) -> Vec<Fact> {
         if !self.subscribed.remove(&subscription) {
             return Vec::new();
         }

@@ -301,6 +301,7 @@ impl Story {
             }
             ("unsubscribe", _) => Event::Unsubscribed { consumer: newest() },
             ("cancel", _) => Event::Cancelled { consumer: newest() },
+            ("stray", _) => Event::StrayAck { consumer: newest() },
             ("rejoin", _) => Event::Resumed { consumer: newest(), link: self.link(client) },
             ("assign", _) => Event::Assigned { consumer: newest(), partitions: [0].into() },
             ("reap", _) => {

@@ -79,6 +79,22 @@ fn a_process_that_outlives_its_connection_may_roll_back_three_times_before_its_f
 }
 
 #[test]
+fn what_a_stray_ack_sends_back_is_excused_only_on_a_consumer_that_follows_a_fault() {
+    let again = "deliver w1; +2s; deliver w1; execute w1; ack w1; execute w1; ack w1";
+    for repeat in [again, "work w1; +2s; work w1", "work w1; +2s; join sink#2; work w1"] {
+        all_give([1, 0, 1, 0], &[&format!("{RESET}; +9s; stray sink; {repeat}")]);
+        all_give(
+            [0, 1, 0, 1],
+            &[&format!("{RESET}; +9s; {repeat}"), &format!("stray sink; {repeat}")],
+        );
+    }
+    // Neither what the worker gives back itself, nor work that has no delivery.
+    let strayed = format!("{RESET}; +9s; work w2; stray sink; deliver w1; execute w1");
+    all_give([0, 1, 0, 1], &[&format!("{strayed}; return w1; work w1")]);
+    all_give([0, 0, 0, 1], &[&format!("{strayed}; execute w1; ack w1")]);
+}
+
+#[test]
 fn a_client_that_suppresses_a_repeat_hands_its_excuse_on() {
     let twice = "deliver w1; suppress w1; +2s; deliver w1; suppress w1; +2s; deliver w1";
     all_give([3, 0, 0, 0], &[&format!("deliver w1; execute w1; {RESET}; +2s; {twice}")]);

@@ -13,17 +13,23 @@ routes: { work: {} }
 steps: [gate]";
 
 fn command(settings: &str) -> String {
+    java("Worker", settings)
+}
+
+fn java(class: &str, settings: &str) -> String {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("examples/jms");
     assert!(folder.exists(), "scripts/test.sh --all builds the example");
     let path = format!("{0}:{0}/*", folder.display());
     let path = shlex::try_quote(&path).unwrap();
-    format!("{settings} exec java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp {path} Worker")
+    format!("{settings} exec java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp {path} {class}")
 }
 
 /// Runs `clean` and these phases.
 #[track_caller]
 fn gate(broker: &str, settings: &str, only: &str, code: i32) -> Ran {
-    let arguments = ["--broker", broker, "--only", only, "--worker", &command(settings)];
+    // A lost message is waited for this long.
+    let recovery = if code == 0 { "--set=GATE_RECOVERY=60s" } else { "--set=GATE_RECOVERY=8s" };
+    let arguments = ["--broker", broker, "--only", only, recovery, "--worker", &command(settings)];
     Sandbox::shared().gate_of(GATE, &arguments, code)
 }
 
@@ -91,6 +97,14 @@ steps: [start_workers, publish: { to: work, count: 1 }, drain: { stall: 5s }]";
     let sandbox = Sandbox::shared();
     let run = sandbox.gate_of(scenario, &["--worker", &command("")], 1);
     assert!(log_of(&run.folder).contains("MessageFormatException"), "{}", run.stdout);
+}
+
+#[test]
+#[ignore = "needs --all"]
+fn a_core_listener_is_not_blamed_for_the_ack_that_its_client_carries_over_a_failover() {
+    let arguments = ["--only=reset", "--worker", &java("Listener", "")];
+    let run = Sandbox::shared().gate_of(GATE, &arguments, 0);
+    assert!(run.stdout.contains("publish → ack"), "{}", run.stdout);
 }
 
 #[test]

@@ -117,18 +117,13 @@ impl Amqp10Decoder {
                     (Role::Data(FrameKind::Acks), session.client_settled(it, shared));
             }
             (Performative::Detach(detach), Some(session)) => {
-                let subscription = session.client_detached(detach.handle.0);
-                frame
-                    .facts
-                    .extend(subscription.into_iter().flat_map(|it| shared.unsettled.close(it)));
+                frame.facts = shared.unsettled.close(session.client_detached(detach.handle.0));
                 if cancelled.remove(&(channel, detach.handle.0)).is_some() {
                     frame.bytes.clear();
                 }
             }
             (Performative::End(_), Some(session)) => {
-                frame
-                    .facts
-                    .extend(session.consumers().flat_map(|(_, it)| shared.unsettled.close(it)));
+                frame.facts = shared.unsettled.close(session.consumers().map(|(_, it)| it));
                 sessions.remove(&channel);
                 cancelled.retain(|(own, _), _| *own != channel);
             }
@@ -171,9 +166,7 @@ impl Amqp10Decoder {
             }
             (Performative::Detach(detach), Some(session)) => {
                 let subscription = session.broker_detached(detach.handle.0);
-                frame
-                    .facts
-                    .extend(subscription.into_iter().flat_map(|it| shared.unsettled.close(it)));
+                frame.facts = shared.unsettled.close(subscription);
                 frame.facts.extend(detach.error.as_ref().map(words).map(Fact::Complaint));
                 if cancelled.values().any(|it| Some(*it) == subscription) {
                     let error = Some(Error::new(AmqpError::ResourceDeleted, None, None));
@@ -181,9 +174,7 @@ impl Amqp10Decoder {
                 }
             }
             (Performative::End(end), Some(session)) => {
-                frame
-                    .facts
-                    .extend(session.consumers().flat_map(|(_, it)| shared.unsettled.close(it)));
+                frame.facts = shared.unsettled.close(session.consumers().map(|(_, it)| it));
                 frame.facts.extend(end.error.as_ref().map(words).map(Fact::Complaint));
                 session.broker_channel = None;
             }

@@ -180,7 +180,7 @@ impl Session {
 
     pub fn close(&mut self, deliveries: &mut Deliveries) -> Vec<Fact> {
         let mut facts = deliveries.roll_back(self.transaction, false);
-        facts.extend(self.consumers.drain().flat_map(|(_, it)| deliveries.close(it)));
+        facts.extend(deliveries.close(self.consumers.drain().map(|(_, it)| it)));
         facts
     }
 
@@ -198,7 +198,7 @@ impl Session {
     }
 
     fn close_consumer(&mut self, id: i64, deliveries: &mut Deliveries) -> Vec<Fact> {
-        self.consumers.remove(&id).map(|it| deliveries.close(it)).unwrap_or_default()
+        deliveries.close(self.consumers.remove(&id))
     }
 
     fn settle(&self, kind: i8, rest: &mut Bytes, deliveries: &mut Deliveries) -> Parsed<Vec<Fact>> {
@@ -207,6 +207,7 @@ impl Session {
         let is_first = |id: &i64| kind == ACKNOWLEDGE || *id == last;
         let places = deliveries.between(subscription, is_first, |id| *id == last);
         Ok(match kind {
+            ACKNOWLEDGE if places.is_empty() => vec![Fact::StrayAck { subscription }],
             EXPIRED => deliveries.settle(&places, Settlement::Reject, None),
             _ => {
                 let within = self.transacts_acks.then_some(self.transaction);

@@ -54,7 +54,7 @@ impl Consumers {
     /// Closes a consumer, or those of a session or a connection.
     pub fn remove(&mut self, owner: &Id) -> Vec<Fact> {
         let closed = self.subscriptions.extract_if(|consumer, _| consumer.starts_with(owner));
-        closed.flat_map(|(_, subscription)| self.unsettled.close(subscription)).collect()
+        self.unsettled.close(closed.map(|(_, subscription)| subscription))
     }
 
     pub fn dispatch(&mut self, rest: &mut Bytes, version: i32) -> Parsed<Option<Fact>> {
