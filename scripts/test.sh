@@ -76,7 +76,7 @@ if [ "${1:-}" = --all ]; then
   [[ " $* " == *" -- "* ]] || set -- "$@" --
   set -- "$@" --include-ignored
   command -v npm >/dev/null || fail "--all needs Node.js and npm"
-  command -v micromamba >/dev/null || fail "--all needs micromamba, to install older RabbitMQs"
+  command -v micromamba >/dev/null || fail "--all needs micromamba, to install Kubernetes and older RabbitMQs"
   # One folder has the dependencies of every example.
   node -p 'JSON.stringify({ dependencies: Object.assign({}, ...process.argv.slice(1).map(
     (file) => require(file).dependencies)) })' "$root"/examples/*/package.json >"$libraries/package.json"

@@ -19,6 +19,7 @@ pub mod recorder;
 pub mod report;
 pub mod run;
 pub mod scenario;
+pub mod shard;
 mod sync;
 pub mod tap;
 pub mod workload;

@@ -1,19 +1,21 @@
 //! The one fold of a run's records, for the live run and for a saved one.
 
 pub mod series;
+pub mod shards;
 
 use std::{fs::File, io, path::Path, sync::Arc};
 
 use self::series::TimeSeries;
 use crate::{
-    check::Judge,
-    explain::{self, Tracer},
+    check::{Judge, StepResult},
+    explain::{self, Cause, Roster, Tracer},
     history::{self, HistoryError, Reader},
     model::{
         dead_letters::Deaths,
         event::{Event, Record},
         identity::MessageId,
         run::RunInfo,
+        shard::Shard,
     },
 };
 
@@ -25,6 +27,10 @@ pub enum LoadError {
     Unreadable(HistoryError),
     #[error("the history's first line is damaged: {0}")]
     Impossible(String),
+    #[error("{name} is damaged: {0}", name = shards::FILE_NAME)]
+    BadRoll(String),
+    #[error("it holds only {0} of a run, which has no verdict alone; name the folder above it")]
+    OneShard(Shard),
 }
 
 /// A judged history, with the series that its charts are drawn from.
@@ -34,6 +40,10 @@ pub struct RunAnalysis {
     pub series: Vec<TimeSeries>,
     pub deaths: Vec<Deaths>,
     pub steps_started: usize,
+    /// Present if this is the sum of so many shards.
+    pub shard_count: Option<u32>,
+    /// Those of them that have a history.
+    shards: Vec<(Shard, RunAnalysis)>,
 }
 
 fn open(run_dir: &Path) -> Result<(RunInfo, Reader<File>), LoadError> {
@@ -44,12 +54,27 @@ fn open(run_dir: &Path) -> Result<(RunInfo, Reader<File>), LoadError> {
 impl RunAnalysis {
     pub fn new(info: Arc<RunInfo>) -> Result<Self, String> {
         let judge = Judge::new(info)?;
-        Ok(Self { judge, series: Vec::new(), deaths: Vec::new(), steps_started: 0 })
+        Ok(Self {
+            judge,
+            series: Vec::new(),
+            deaths: Vec::new(),
+            steps_started: 0,
+            shard_count: None,
+            shards: Vec::new(),
+        })
     }
 
     /// Reads as much of a saved history as it can. Damage past the first line is not an error
     /// here: the judge is told, and then cannot pass the run.
     pub fn load(run_dir: &Path) -> Result<Self, LoadError> {
+        if run_dir.join(shards::FILE_NAME).exists() {
+            return shards::Roll::read(run_dir)?.merge(run_dir);
+        }
+        let analysis = Self::load_history(run_dir)?;
+        analysis.info().shard.map_or(Ok(analysis), |shard| Err(LoadError::OneShard(shard)))
+    }
+
+    fn load_history(run_dir: &Path) -> Result<Self, LoadError> {
         let (info, mut reader) = open(run_dir)?;
         let mut analysis = Self::new(Arc::new(info)).map_err(LoadError::Impossible)?;
         loop {
@@ -72,6 +97,20 @@ impl RunAnalysis {
         most_entries: usize,
     ) -> Result<Vec<explain::Timeline>, LoadError> {
         let ledger = &self.judge.ledger;
+        if self.shard_count.is_some() {
+            let mut timelines = Vec::new();
+            for name in messages.iter().map(|&id| ledger.lineage.name(id)) {
+                for (shard, own) in &self.shards {
+                    let Some(id) = own.judge.ledger.lineage.find(&name) else { continue };
+                    timelines.extend(own.trace(
+                        &run_dir.join(shard.folder()),
+                        &[id],
+                        most_entries,
+                    )?);
+                }
+            }
+            return Ok(timelines);
+        }
         let mut tracers =
             Vec::from_iter(messages.iter().map(|&id| Tracer::new(ledger, id, most_entries)));
         let parents = messages.iter().filter_map(|&id| ledger.lineage.parent(id));
@@ -105,6 +144,44 @@ impl RunAnalysis {
             (event, Some(series)) => series.note(event, ledger),
             (_, None) => {}
         }
+    }
+
+    /// Why checks failed: phase by phase, the likeliest first.
+    pub fn causes(&self) -> Vec<Cause> {
+        match self.shard_count {
+            Some(_) => self.causes_in_shards(&self.judge.steps),
+            None => explain::causes(&self.judge),
+        }
+    }
+
+    pub fn first_cause(&self, step: &StepResult) -> Option<Cause> {
+        match self.shard_count {
+            Some(_) => {
+                let causes = self.causes_in_shards(std::slice::from_ref(step));
+                causes.into_iter().find(|cause| !cause.steps.is_empty())
+            }
+            None => explain::first_cause(&self.judge, step),
+        }
+    }
+
+    fn causes_in_shards(&self, steps: &[StepResult]) -> Vec<Cause> {
+        let ledgers = self.shards.iter().map(|(shard, own)| (*shard, &own.judge.ledger));
+        explain::causes_in_shards(&Vec::from_iter(ledgers), steps)
+    }
+
+    /// One for each phase that opened.
+    pub fn rosters(&self) -> Vec<Roster> {
+        let mut rosters = Roster::all(&self.judge.ledger);
+        for (shard, own) in &self.shards {
+            for (phase, roster) in own.rosters().into_iter().enumerate() {
+                let roster = roster.in_shard(*shard);
+                match rosters.get_mut(phase) {
+                    Some(whole) => whole.absorb(roster),
+                    None => rosters.push(roster),
+                }
+            }
+        }
+        rosters
     }
 
     pub fn info(&self) -> &RunInfo {

@@ -154,6 +154,51 @@ impl TimeSeries {
         self.interval_us = self.interval_us.saturating_mul(2);
     }
 
+    /// The sum of the shards' series, at times of its own. Their workers are too many for lanes,
+    /// and count as one.
+    pub fn merge(parts: &[&Self]) -> Self {
+        let times = || parts.iter().flat_map(|part| &part.samples).map(|sample| sample.at_us);
+        let (Some(from_us), Some(to_us)) = (times().min(), times().max()) else {
+            return Self::default();
+        };
+        let intervals = parts.iter().map(|part| part.intervals().count()).max().unwrap_or(0).max(1);
+        let mut samples = Vec::from_iter((0..=intervals).map(|nth| {
+            let at_us =
+                from_us + ((to_us - from_us) as u128 * nth as u128 / intervals as u128) as u64;
+            let sum = |of: fn(&Sample) -> u64| parts.iter().map(|it| it.value_at(at_us, of)).sum();
+            let all = WorkerSample {
+                delivered: sum(|at| at.workers.iter().map(|it| it.delivered).sum()),
+                acked: sum(|at| at.workers.iter().map(|it| it.acked).sum()),
+                wasted: sum(|at| at.workers.iter().map(|it| it.wasted).sum()),
+                held: sum(|at| at.workers.iter().map(|it| it.held).sum()),
+                ..WorkerSample::default()
+            };
+            Sample {
+                at_us,
+                accepted: sum(|sample| sample.accepted),
+                settled: sum(|sample| sample.settled),
+                latency_us: histogram(),
+                workers: vec![all],
+            }
+        }));
+        for own in parts.iter().flat_map(|part| &part.samples) {
+            let place = samples.partition_point(|sample| sample.at_us < own.at_us).max(1);
+            samples[place].latency_us += &own.latency_us;
+        }
+        Self { samples, ..Self::default() }
+    }
+
+    /// A total at any time, on the line between the samples around it.
+    fn value_at(&self, at_us: u64, of: fn(&Sample) -> u64) -> u64 {
+        let (before, after) =
+            self.samples.split_at(self.samples.partition_point(|sample| sample.at_us <= at_us));
+        let (Some(from), Some(to)) = (before.last(), after.first()) else {
+            return before.last().map_or(0, of);
+        };
+        let along = (at_us - from.at_us) as f64 / (to.at_us - from.at_us) as f64;
+        (of(from) as f64 + (of(to) as f64 - of(from) as f64) * along).round() as u64
+    }
+
     /// Each interval, as the samples that open and close it.
     pub fn intervals(&self) -> impl Iterator<Item = (&Sample, &Sample)> {
         self.samples.windows(2).map(|pair| (&pair[0], &pair[1]))

@@ -23,7 +23,8 @@ pub fn findings(info: &PhaseInfo, phase: &PhaseSummary) -> Vec<Finding> {
         ))];
     }
     let others = phase.faults.iter().filter(|it| it.point.is_none() && (it.hit || !it.is_extra));
-    let faults = points(phase).into_iter().chain(others.map(fault));
+    let others = others.filter(|it| !it.is_outage).map(fault).chain(super::outages::met(phase));
+    let faults = points(phase).into_iter().chain(others);
     let faults = faults.chain(super::producer::submissions(phase)).map(named);
     faults.chain([drain(info, phase).about(phase)]).collect()
 }
@@ -49,7 +50,7 @@ fn points(phase: &PhaseSummary) -> Option<Finding> {
 
 fn drain(info: &PhaseInfo, phase: &PhaseSummary) -> Finding {
     let metrics = &phase.metrics;
-    let messages = counted(metrics.expected.unwrap_or(0), "message");
+    let messages = counted(phase.routes.iter().map(|route| route.expected).sum(), "message");
     let stalled = phase.ending == Some(DrainEnd::Stalled);
     let measured = match (phase.ending, phase.seconds) {
         (Some(DrainEnd::Stalled), _) => format!("stalled; {messages} audited"),

@@ -9,7 +9,7 @@ use super::{Finding, drain, evaluate, invariant::Breaches};
 use crate::{
     ledger::{Inconsistent, Ledger},
     model::{
-        check::Verdict,
+        check::{Check, Verdict},
         event::{Event, Record, RunEnd},
         run::RunInfo,
     },
@@ -26,6 +26,16 @@ pub struct StepResult {
     pub findings: Vec<Finding>,
 }
 
+/// What a finding rests on, which decides how those of several shards are merged.
+pub(super) enum Basis {
+    /// What only one shard can see. The worst of them stands.
+    Shard,
+    /// The accounts of this phase. It is judged again on their sum.
+    Accounts(Check, usize),
+    /// The same for all that the drain of this phase finds.
+    Drain(usize),
+}
+
 pub struct Judge {
     pub ledger: Ledger,
     /// Every step of the plan, reached or not.
@@ -38,6 +48,8 @@ pub struct Judge {
     /// Actions that failed since the last audit, as a step and a finding.
     unaudited_failures: Vec<(usize, usize)>,
     breaches: Breaches,
+    /// Each with its step, and the first of that step's findings that rests on it.
+    pub(super) bases: Vec<(usize, usize, Basis)>,
 }
 
 impl Judge {
@@ -60,6 +72,7 @@ impl Judge {
             step_started_us: None,
             unaudited_failures: Vec::new(),
             breaches: Breaches::default(),
+            bases: Vec::new(),
         })
     }
 
@@ -102,6 +115,18 @@ impl Judge {
         let step = self.steps.get_mut(self.finished_steps).ok_or(Inconsistent("a step"))?;
         if matches!(event, Event::Observed { verdict: Verdict::Fail, .. }) {
             self.unaudited_failures.push((self.finished_steps, step.findings.len()));
+        }
+        let basis = match (event, self.ledger.closed.len().checked_sub(1)) {
+            (Event::PhaseClosed(_), Some(phase)) => Basis::Drain(phase),
+            (Event::Checked(check), Some(phase))
+                if matches!(**check, Check::Bound(_) | Check::Accounting) =>
+            {
+                Basis::Accounts((**check).clone(), phase)
+            }
+            _ => Basis::Shard,
+        };
+        if !findings.is_empty() {
+            self.bases.push((self.finished_steps, step.findings.len(), basis));
         }
         step.verdict =
             findings.iter().map(|finding| finding.verdict).fold(step.verdict, Verdict::max);

@@ -6,6 +6,8 @@ mod counters;
 mod drain;
 mod invariant;
 mod judge;
+mod merge;
+mod outages;
 mod policy;
 mod producer;
 #[cfg(test)]
@@ -78,7 +80,11 @@ impl Finding {
 
 /// Judges one check. Those about a phase look at the last one closed.
 pub fn evaluate(check: &Check, ledger: &Ledger) -> Finding {
-    match (check, ledger.closed.last()) {
+    evaluate_on(check, ledger.closed.last(), ledger)
+}
+
+fn evaluate_on(check: &Check, phase: Option<&PhaseSummary>, ledger: &Ledger) -> Finding {
+    match (check, phase) {
         (Check::Policy(demand), _) => policy::in_force(check, demand, ledger),
         (Check::QueuesEmpty, _) => counters::empty(check, ledger),
         (_, None) => Finding::of(check, Verdict::Inconclusive, "no phase has been drained"),

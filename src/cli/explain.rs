@@ -28,9 +28,10 @@ pub fn execute(Args { run_dir, message_id, json }: &Args) -> Result<Exit, Failur
         None if *json => Explanation::of(&analysis).to_json(),
         None => Explanation::of(&analysis).terminal(run_dir),
         Some(name) => {
-            let (ledger, lineage) = (&analysis.judge.ledger, &analysis.judge.ledger.lineage);
-            // A payload's `id` has the run's id in front.
-            let bare = name.strip_prefix(&format!("{}/", ledger.info.id)).unwrap_or(name);
+            let lineage = &analysis.judge.ledger.lineage;
+            // A payload's `id` has the run's id in front, or a shard's, which begins with that.
+            let scoped = name.split_once('/').filter(|it| it.0.starts_with(&analysis.info().id));
+            let bare = scoped.map_or(name.as_str(), |(_, bare)| bare);
             let message = lineage.find(bare).ok_or_else(|| {
                 let last = lineage.total().checked_sub(1).map(|last| lineage.name(last));
                 let range = last.map_or("none".to_owned(), |last| format!("w1 to {last}"));
@@ -38,6 +39,10 @@ pub fn execute(Args { run_dir, message_id, json }: &Args) -> Result<Exit, Failur
             })?;
             let traced = analysis.trace(run_dir, &[message], ENTRIES);
             let timelines = traced.map_err(|why| unreadable(run_dir, &why))?;
+            if timelines.is_empty() {
+                let message = format!("{name} is of a shard that has no usable history");
+                return Err(Failure { exit: Exit::Inconclusive, message });
+            }
             timelines.iter().map(if *json { timeline_json } else { timeline_terminal }).collect()
         }
     };

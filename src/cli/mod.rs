@@ -15,6 +15,7 @@ mod relay;
 mod report;
 mod run;
 mod schema;
+mod shard;
 mod signals;
 mod validate;
 
@@ -67,6 +68,9 @@ enum Command {
     /// Lead ports of this container to the taps of a run
     #[command(hide = true)]
     Relay(relay::Args),
+    /// Be one shard of a run
+    #[command(hide = true)]
+    Shard(shard::Args),
 }
 
 async fn dispatch(command: Command) -> Result<Exit, Failure> {
@@ -84,6 +88,7 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Report(args) => report::execute(&args),
         Command::Explain(args) => explain::execute(&args),
         Command::Completions(args) => completions::execute(&args),
+        Command::Shard(args) => shard::execute(&args).await,
         Command::Relay(args) => relay::execute(&args).await,
     }
 }

@@ -31,12 +31,7 @@ pub fn execute(Args { run_dir, json }: &Args) -> Result<Exit, Failure> {
         report::save(&analysis, run_dir)
     };
     let report = saved.as_ref().map_or_else(|_| Report::of(&analysis), Report::clone);
-    let text = if *json {
-        report.to_json()
-    } else {
-        let steps = (0..report.steps.len()).map(|index| terminal::step(&analysis, index, run_dir));
-        steps.chain([terminal::summary(&report, run_dir)]).collect()
-    };
+    let text = if *json { report.to_json() } else { terminal::whole(&analysis, &report, run_dir) };
     std::io::stdout().write_all(text.as_bytes())?;
     Ok(saved?.verdict.into())
 }
@@ -48,7 +43,7 @@ pub(super) fn unreadable(run_dir: &Path, why: &LoadError) -> Failure {
             Failure::usage(format!("{place} holds several runs; name one of the folders in it"))
         }
         LoadError::Unopened(_) => Failure::usage(format!("{place} is not a run's folder: {why}")),
-        LoadError::Unreadable(HistoryError::UnknownFormat(_)) => {
+        LoadError::Unreadable(HistoryError::UnknownFormat(_)) | LoadError::OneShard(_) => {
             Failure::usage(format!("{place}: {why}"))
         }
         _ => Failure { exit: Exit::Inconclusive, message: format!("{place}: {why}") },

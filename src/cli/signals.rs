@@ -16,6 +16,15 @@ const ECHO: Duration = Duration::from_millis(250);
 
 /// The first signal ends the run in good order. A second leaves the rest to the undo journal.
 pub fn catch() -> Result<CancellationToken, Failure> {
+    catch_saying(Some("Interrupted; cleaning up. A second Ctrl-C leaves that to the next command."))
+}
+
+/// The same, for a process that no one types at.
+pub fn catch_quietly() -> Result<CancellationToken, Failure> {
+    catch_saying(None)
+}
+
+fn catch_saying(words: Option<&'static str>) -> Result<CancellationToken, Failure> {
     // A handler would undo `nohup`, which leaves a program no terminal.
     let has_terminal = stdin().is_terminal() || stdout().is_terminal() || stderr().is_terminal();
     let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter();
@@ -29,7 +38,7 @@ pub fn catch() -> Result<CancellationToken, Failure> {
         next().await;
         let first = Instant::now();
         raised.cancel();
-        progress("Interrupted; cleaning up. A second Ctrl-C leaves that to the next command.");
+        words.into_iter().for_each(progress);
         next().await;
         while first.elapsed() < ECHO {
             next().await;

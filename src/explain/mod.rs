@@ -18,7 +18,11 @@ use cause::{Standing, Suspect};
 pub use roster::{Presence, Roster, RosterEntry};
 pub use timeline::{Entry, Timeline, Tracer};
 
-use crate::check::{Judge, StepResult};
+use crate::{
+    check::{Judge, StepResult},
+    ledger::Ledger,
+    model::{shard::Shard, text::counted},
+};
 
 /// With hundreds of routes in trouble, the first few tell the story.
 const MAX_CAUSES: usize = 20;
@@ -27,6 +31,39 @@ const MAX_CAUSES: usize = 20;
 pub fn causes(judge: &Judge) -> Vec<Cause> {
     let cases = (0..).map_while(|phase| Case::new(&judge.ledger, phase));
     cases.flat_map(|case| ranked(&case, &judge.steps).into_iter().take(MAX_CAUSES)).collect()
+}
+
+/// The same for shards, whose `steps` were judged on their sum. A cause that several show is told
+/// by the one where it weighs most.
+pub fn causes_in_shards(shards: &[(Shard, &Ledger)], steps: &[StepResult]) -> Vec<Cause> {
+    let mut all = Vec::new();
+    for phase in 0..shards.first().map_or(0, |(_, ledger)| ledger.info.phases.len()) {
+        let mut found = Vec::new();
+        for (shard, ledger) in shards {
+            let causes = Case::new(ledger, phase).into_iter().flat_map(|case| ranked(&case, steps));
+            found.extend(causes.enumerate().map(|(rank, cause)| (rank, shard, cause)));
+        }
+        found.sort_by_key(|(rank, _, cause)| (*rank, Reverse(cause.count)));
+        let mut causes = Vec::<(Cause, u64)>::new();
+        for (_, shard, cause) in found {
+            match causes
+                .iter_mut()
+                .find(|it| (it.0.kind, &it.0.route) == (cause.kind, &cause.route))
+            {
+                Some((_, others)) => *others += 1,
+                None => {
+                    let summary = format!("Shard {}: {}", shard.number(), cause.summary);
+                    causes.push((Cause { summary, ..cause }, 0));
+                }
+            }
+        }
+        all.extend(causes.into_iter().take(MAX_CAUSES).map(|(mut cause, others)| {
+            let also = format!("The same was found in {}.", counted(others, "other shard"));
+            cause.evidence.extend((others > 0).then_some(also));
+            cause
+        }));
+    }
+    all
 }
 
 /// The likeliest cause of one step's failure. Later steps do not change it.

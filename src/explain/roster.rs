@@ -7,7 +7,10 @@ use serde::Serialize;
 use super::Case;
 use crate::{
     ledger::{Ledger, Wait},
-    model::event::{Client, DrainEnd},
+    model::{
+        event::{Client, DrainEnd},
+        shard::Shard,
+    },
 };
 
 /// Times are seconds since the run began.
@@ -79,6 +82,27 @@ impl Roster {
     /// One for each phase that opened.
     pub fn all(ledger: &Ledger) -> Vec<Self> {
         (0..).map_while(|phase| Case::new(ledger, phase)).map(|case| Self::of(&case)).collect()
+    }
+
+    /// Names workers and routes so that those of different shards can be told apart.
+    pub fn in_shard(mut self, shard: Shard) -> Self {
+        let workers = self.consumers.iter_mut().map(|it| &mut it.name);
+        let routes = self.backlogs.iter_mut().map(|it| &mut it.route);
+        let holders = self.pending.iter_mut().filter_map(|it| it.holder.as_mut());
+        workers.chain(routes).chain(holders).for_each(|name| *name += &format!(" of {shard}"));
+        self
+    }
+
+    /// Adds another shard's roster of the same phase.
+    pub fn absorb(&mut self, other: Self) {
+        if self.ending == Some(DrainEnd::Complete) {
+            self.ending = other.ending;
+        }
+        self.at = self.at.max(other.at);
+        self.consumers.extend(other.consumers);
+        self.backlogs.extend(other.backlogs);
+        self.pending.extend(other.pending);
+        self.pending.sort_by(|a, b| b.age_seconds.total_cmp(&a.age_seconds));
     }
 
     fn of(case: &Case) -> Self {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::broker::shipped::Shipped;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Runtime {
     /// A container, started by compose
     Docker,

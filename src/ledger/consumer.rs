@@ -239,6 +239,7 @@ impl Ledger {
         if self.registry.link(link)?.ended.is_some() {
             return Ok(());
         }
+        self.notice_outage(link, end)?;
         let (window, is_clean) = (self.why_ended(link, end), *end == LinkEnd::Closed);
         let excuse = window.map(|window| window.excuse);
         for id in self.live_where(|consumer| consumer.link == link) {

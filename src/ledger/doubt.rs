@@ -24,7 +24,7 @@ const RECEIPT_PATIENCE_US: u64 = 10_000_000;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct FaultWindow {
     pub excuse: Excuse,
-    since_us: u64,
+    pub since_us: u64,
     /// It is bound to end the connection.
     pub certain: bool,
     stops_broker: bool,
@@ -95,6 +95,7 @@ impl Ledger {
             LinkEnd::Crashed => Some(sudden(Excuse::Crash)),
             _ => self.registry.live_consumers().any(is_failing).then(|| sudden(Excuse::Failure)),
         })?;
+        self.backdate(link, &mut window);
         // Acks wait in line behind the publishes that the broker has stopped reading.
         let record = &self.registry.links[link as usize];
         if record.unconfirmed > 0 {

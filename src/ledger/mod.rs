@@ -14,6 +14,8 @@ mod forward;
 mod gate;
 mod licence;
 mod life;
+mod merge;
+mod outage;
 mod parked;
 mod phase;
 mod promise;
@@ -89,6 +91,7 @@ pub struct Ledger {
     family_sizes: Vec<u64>,
     /// By closed phase.
     snapshots: Vec<DrainSnapshot>,
+    timings: Vec<merge::Timing>,
 }
 
 /// Refuses a plan that no scenario compiles to, and that would be costly or wrong to judge.
@@ -109,7 +112,7 @@ fn validate(info: &RunInfo) -> Result<(), String> {
 impl Ledger {
     pub fn new(info: Arc<RunInfo>) -> Result<Self, String> {
         validate(&info)?;
-        let lineage = Arc::new(Lineage::new(&info.routes, &info.batches)?);
+        let lineage = Arc::new(Lineage::of(&info)?);
         Ok(Self {
             broker: BrokerInfo::default(),
             policies: vec![Policy::default(); info.routes.len()],
@@ -125,6 +128,7 @@ impl Ledger {
             lives: Lives::new(lineage.total()),
             family_sizes: (0..info.routes.len()).map(|route| info.family_size(route)).collect(),
             snapshots: Vec::new(),
+            timings: Vec::new(),
             info,
             lineage,
         })
@@ -233,6 +237,7 @@ impl Ledger {
             Event::Breaker { client, open } => self.breaker_moved(*client, *open)?,
 
             Event::FaultArmed(info) => self.faults.push(FaultRecord::new(info, self.closed.len())),
+            Event::OutagesExpected { at_least } => self.phase.outages_expected = Some(*at_least),
             Event::FaultStarted { fault } => self.fault_started(*fault)?,
             Event::FaultLanded { fault } => self.fault_landed(*fault)?,
             Event::FaultEnded { fault, hits } => self.fault_ended(*fault, *hits)?,

@@ -25,7 +25,7 @@ use crate::model::{
 };
 
 /// How many offending messages are named for each metric.
-const SAMPLES: usize = 10;
+pub(super) const SAMPLES: usize = 10;
 
 /// Repeats by cause.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -180,6 +180,7 @@ pub struct Phase {
     pub(super) side: SideSubscriptions,
     pub(super) traces: Vec<Trace>,
     pub(super) skipped: Option<String>,
+    pub(super) outages_expected: Option<u32>,
     pub(super) absent: Vec<Client>,
     pub(super) stuck: Vec<String>,
     pub(super) samples: BTreeMap<Metric, Vec<MessageId>>,
@@ -241,6 +242,7 @@ impl Phase {
             side: SideSubscriptions::default(),
             traces: Vec::new(),
             skipped: None,
+            outages_expected: None,
             absent: Vec::new(),
             stuck: Vec::new(),
             samples: BTreeMap::new(),
@@ -256,6 +258,11 @@ impl Phase {
     /// Copies not dealt with, acked messages whose work is still to come, and children owed.
     pub fn outstanding(&self) -> u64 {
         self.open_copies + self.unworked + self.owed
+    }
+
+    /// From the first publish to the last ack.
+    pub(super) fn seconds(&self) -> Option<f64> {
+        Some(self.last_ack_us?.saturating_sub(self.first_publish_us?) as f64 / 1e6)
     }
 
     pub fn sum(&self, count: impl Fn(&RouteTally) -> u64) -> u64 {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Applied, ExcuseSummary, FaultRecord, Inconsistent, Ledger, Life, Repeats, RouteTally, State,
-    Submissions, Trace,
+    Submissions, Trace, merge::Timing,
 };
 use crate::model::{
     event::{AuditEnd, DrainEnd, Impact},
@@ -51,6 +51,9 @@ pub struct PhaseSummary {
     pub in_flight_at_faults: u64,
     /// Acks that the scenario's own faults dropped.
     pub acks_dropped_by_faults: u64,
+    /// The least number of outages that the phase expects; `null` if it expects none.
+    #[serde(default)]
+    pub outages_expected: Option<u32>,
     pub faults: Vec<FaultSummary>,
     pub routes: Vec<RouteSummary>,
     /// A few of the messages, or workers, behind each metric.
@@ -79,6 +82,9 @@ pub struct FaultSummary {
     /// It was not needed for the verdict.
     #[serde(default)]
     pub is_extra: bool,
+    /// It was caused from outside, and began when a connection was seen to break.
+    #[serde(default)]
+    pub is_outage: bool,
 }
 
 /// Where one route's messages ended.
@@ -141,6 +147,7 @@ impl From<&FaultRecord> for FaultSummary {
             },
             harm: None,
             is_extra: fault.info.placement == Placement::Extra,
+            is_outage: fault.is_outage(),
         }
     }
 }
@@ -159,8 +166,7 @@ impl Ledger {
         let index = self.closed.len();
         let faults = || self.faults.iter().filter(move |fault| fault.phase == index);
         let phase = &self.phase;
-        let span = phase.first_publish_us.zip(phase.last_ack_us);
-        let duration = span.map(|(first_us, last_us)| seconds(last_us.saturating_sub(first_us)));
+        let duration = phase.seconds();
         let repeats = |of: fn(&RouteTally) -> Repeats| Repeats {
             redelivery: phase.sum(|route| of(route).redelivery),
             republish: phase.sum(|route| of(route).republish),
@@ -196,6 +202,7 @@ impl Ledger {
             acks_dropped_by_faults: dropping
                 .filter_map(|fault| fault.hits)
                 .fold(0, u64::saturating_add),
+            outages_expected: phase.outages_expected,
             faults: faults()
                 .map(|fault| FaultSummary {
                     harm: self
@@ -208,6 +215,7 @@ impl Ledger {
             samples,
         };
         self.closed.push(summary);
+        self.timings.push(Timing::of(&self.phase));
         self.keep_snapshot();
         self.phase.is_open = false;
         self.registry.open_breakers.clear();
@@ -283,7 +291,7 @@ impl Ledger {
         (routes, worst)
     }
 
-    fn metrics(
+    pub(super) fn metrics(
         &self,
         routes: &[RouteSummary],
         worst: Worst,

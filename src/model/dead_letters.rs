@@ -73,6 +73,18 @@ impl Deaths {
     }
 }
 
+impl<'a> std::iter::Sum<&'a Self> for Deaths {
+    fn sum<I: Iterator<Item = &'a Self>>(parts: I) -> Self {
+        let mut all = Self::default();
+        for (death, (count, examples)) in parts.flat_map(|part| &part.0) {
+            let sum = all.0.entry(death.clone()).or_default();
+            sum.0 += count;
+            sum.1.extend(examples.iter().take(EXAMPLES - sum.1.len()).cloned());
+        }
+        all
+    }
+}
+
 impl Death {
     /// Whether [`Death::of`] reads this header. No other need be kept.
     pub fn reads(name: &str) -> bool {

@@ -203,6 +203,12 @@ pub enum Event {
         hits: Option<u64>,
     },
 
+    /// Until the drain ends, a break that nothing explains begins an outage. That is numbered as a
+    /// fault that was armed then, and a `FaultEnded` ends it.
+    OutagesExpected {
+        at_least: u32,
+    },
+
     /// These messages, from the first to before the last, were the ones in this fault's way.
     FaultTried {
         fault: FaultId,

@@ -80,6 +80,8 @@ pub enum Placement {
     Placed,
     /// At this point of the handler's trace.
     Point(String),
+    /// Someone else caused it: it is an outage.
+    Outside,
 }
 
 /// One thing that a handler does with a message, as the harness sees it.

@@ -5,7 +5,10 @@
 
 use std::{fmt::Write, ops::Range};
 
-use super::run::{Batch, RouteInfo};
+use super::{
+    run::{Batch, RouteInfo, RunInfo},
+    shard::Shard,
+};
 
 pub type MessageId = u32;
 /// A position in the scenario's list of routes.
@@ -24,6 +27,8 @@ struct Generation {
     /// Messages per wave.
     spread: u32,
     first_wave: u32,
+    /// The waves of the batch that earlier shards have.
+    skipped: u32,
     keys: u32,
     phase: usize,
 }
@@ -38,11 +43,24 @@ pub struct Lineage {
 impl Lineage {
     /// Fails on a route cycle, an unknown route, an empty batch or more than [`MAX_MESSAGES`].
     pub fn new(routes: &[RouteInfo], batches: &[Batch]) -> Result<Self, String> {
+        Self::of_shard(routes, batches, Shard::WHOLE)
+    }
+
+    /// A shard numbers only its own messages, and names and picks them as the whole run would.
+    pub fn of(info: &RunInfo) -> Result<Self, String> {
+        Self::of_shard(&info.routes, &info.batches, info.shard.unwrap_or(Shard::WHOLE))
+    }
+
+    fn of_shard(routes: &[RouteInfo], batches: &[Batch], shard: Shard) -> Result<Self, String> {
+        if shard.index >= shard.of {
+            return Err("the run is a shard of no run".to_owned());
+        }
         let mut lineage = Self { generations: Vec::new(), roots: Vec::new() };
-        let (mut next, mut first_wave) = (0u64, 0);
+        let (mut next, mut first_wave) = (0u64, 0u32);
         for batch in batches {
             lineage.roots.push(lineage.generations.len());
-            let (mut route, mut siblings, mut count) = (batch.route, None, u64::from(batch.count));
+            let own = shard.part(batch.count);
+            let (mut route, mut siblings, mut count) = (batch.route, None, own.len() as u64);
             for depth in 0.. {
                 let info = routes.get(route).filter(|_| depth < routes.len() && count > 0);
                 let info = info.ok_or("a batch is empty, or its routes never reach a sink")?;
@@ -54,8 +72,9 @@ impl Lineage {
                     ids: next as u32..(next + count) as u32,
                     route,
                     siblings,
-                    spread: count as u32 / batch.count,
-                    first_wave,
+                    spread: count as u32 / own.len() as u32,
+                    first_wave: first_wave.saturating_add(own.start),
+                    skipped: own.start,
                     keys: batch.keys,
                     phase: batch.phase,
                 });
@@ -64,7 +83,7 @@ impl Lineage {
                 (route, siblings) = (fanout.to, Some(fanout.children));
                 count *= u64::from(fanout.children);
             }
-            first_wave += batch.count;
+            first_wave = first_wave.checked_add(batch.count).ok_or("the batches are too large")?;
         }
         Ok(lineage)
     }
@@ -134,13 +153,14 @@ impl Lineage {
 
     /// The message's place among those of its batch on its route, from 1.
     pub fn ordinal(&self, id: MessageId) -> u32 {
-        self.locate(id).2 + 1
+        let (_, generation, offset) = self.locate(id);
+        generation.skipped.wrapping_mul(generation.spread).wrapping_add(offset + 1)
     }
 
     /// The ordering key, which children inherit.
     pub fn key(&self, id: MessageId) -> Option<u32> {
         let (_, generation, offset) = self.locate(id);
-        (offset / generation.spread).checked_rem(generation.keys)
+        (generation.skipped + offset / generation.spread).checked_rem(generation.keys)
     }
 
     /// `w17` for the seventeenth message published, `w17/c3` for its third child.
@@ -204,6 +224,21 @@ mod tests {
         assert_eq!(lineage.name(40), "w5");
         for absent in ["w0", "w10", "w5/c1", "w1/c4", "c1", ""] {
             assert_eq!(lineage.find(absent), None, "{absent}");
+        }
+    }
+
+    #[test]
+    fn each_message_is_in_one_shard_with_the_name_place_and_key_that_it_has_in_the_whole() {
+        let (routes, batches) = ([route(Some((1, 3))), route(None)], [batch(0, 7), batch(1, 5)]);
+        let describe = |it: &Lineage, id| (it.name(id), it.route(id), it.ordinal(id), it.key(id));
+        let whole = Lineage::new(&routes, &batches).unwrap();
+        let shards = Shard::all(4).map(|it| Lineage::of_shard(&routes, &batches, it).unwrap());
+        let shards = Vec::from_iter(shards);
+        assert_eq!(shards.iter().map(Lineage::total).sum::<u32>(), whole.total());
+        for id in 0..whole.total() {
+            let found =
+                shards.iter().filter_map(|it| Some(describe(it, it.find(&whole.name(id))?)));
+            assert_eq!(Vec::from_iter(found), [describe(&whole, id)]);
         }
     }
 

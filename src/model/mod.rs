@@ -12,4 +12,5 @@ pub mod link;
 pub mod metric;
 pub mod policy;
 pub mod run;
+pub mod shard;
 pub mod text;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{gate::GateInfo, identity::RouteId, policy::Policy};
+use super::{gate::GateInfo, identity::RouteId, policy::Policy, shard::Shard};
 
 /// The version of the history and of `report.json`.
 pub const FORMAT: u32 = 2;
@@ -36,6 +36,9 @@ pub struct RunInfo {
     /// The route whose messages are submitted to the user's own producer.
     #[serde(default)]
     pub producer: Option<RouteId>,
+    /// Present if this run has only a shard's part of each of the `batches`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

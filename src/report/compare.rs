@@ -264,6 +264,10 @@ fn notes(before: &Report, after: &Report) -> Vec<String> {
         Some((before.verdict, after.verdict)).filter(|&it| it != (Verdict::Pass, Verdict::Pass));
     let notes = [
         verdicts.map(|(a, b)| format!("The runs' own verdicts are {a}, then {b}.")),
+        (before.shards != after.shards).then(|| {
+            let [a, b] = [before, after].map(|it| counted(it.shards.unwrap_or(1).into(), "shard"));
+            format!("The runs had {a}, then {b}, each with workers of its own.")
+        }),
         products.map(|(a, b)| format!("The broker is {a}, then {b}.")),
         (before.debug_build && after.debug_build).then(|| wording::DEBUG_NOTE.to_owned()),
     ];

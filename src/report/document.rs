@@ -9,7 +9,7 @@ use super::GateReport;
 use crate::{
     analysis::RunAnalysis,
     check::{Finding, StepResult},
-    explain::{self, Cause},
+    explain::Cause,
     ledger::PhaseSummary,
     model::{
         check::Verdict,
@@ -42,6 +42,9 @@ pub struct Report {
     /// Repeats the run.
     pub command: String,
     pub seed: u64,
+    /// How many shards the run was divided among; `null` if it was not.
+    #[serde(default)]
+    pub shards: Option<u32>,
     pub params: Vec<Param>,
     /// The version of ackcheck that made the run.
     pub version: String,
@@ -109,6 +112,7 @@ impl Report {
             seconds: ledger.now_us as f64 / 1e6,
             command: info.command.clone(),
             seed: info.seed,
+            shards: analysis.shard_count,
             params: info.params.clone(),
             version: info.version.clone(),
             debug_build: info.debug_build,
@@ -116,7 +120,7 @@ impl Report {
             broker: Some(ledger.broker.clone()).filter(|broker| *broker != BrokerInfo::default()),
             routes: routes.collect(),
             steps: judge.steps.clone(),
-            causes: explain::causes(judge),
+            causes: analysis.causes(),
             phases: phases.collect(),
             gate: GateReport::of(ledger),
         }

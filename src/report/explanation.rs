@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     analysis::RunAnalysis,
-    explain::{self, Cause, Presence, Roster, RosterEntry, Timeline},
+    explain::{Cause, Presence, Roster, RosterEntry, Timeline},
     ledger::Wait,
     model::{
         check::Verdict,
@@ -48,8 +48,8 @@ impl Explanation {
             verdict: judge.verdict(),
             incomplete: document::incomplete(analysis),
             unpassed_steps: unpassed.map(|step| step.id.clone()).collect(),
-            causes: explain::causes(judge),
-            phases: Roster::all(&judge.ledger),
+            causes: analysis.causes(),
+            phases: analysis.rosters(),
         }
     }
 

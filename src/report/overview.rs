@@ -167,9 +167,15 @@ fn success(report: &Report) -> String {
         all if all == report.messages => format!("{messages} sent, and every one settled"),
         Some(some) => format!("{} of {messages} settled, which the scenario allows", grouped(some)),
     };
-    let through = match report.phases.iter().map(|phase| phase.faults.len() as u64).sum() {
-        0 => String::new(),
-        faults => format!(", through {}", counted(faults, "injected fault")),
+    let faults = || report.phases.iter().flat_map(|phase| &phase.faults);
+    let met =
+        [(false, "injected fault"), (true, "outage")].into_iter().filter_map(|(kind, noun)| {
+            let count = faults().filter(|fault| fault.is_outage == kind).count() as u64;
+            (count > 0).then(|| counted(count, noun))
+        });
+    let through = match &*Vec::from_iter(met).join(" and ") {
+        "" => String::new(),
+        met => format!(", through {met}"),
     };
     let repeats = match total(|it| it.repeated_executions) {
         None => String::new(),

@@ -8,7 +8,6 @@ use super::{Report, gate, wording};
 use crate::{
     analysis::RunAnalysis,
     check::{Finding, StepResult},
-    explain,
     model::{
         check::Verdict,
         metric::{Metric, Unit},
@@ -110,7 +109,7 @@ pub fn step(analysis: &RunAnalysis, index: usize, run_dir: &Path) -> String {
     for finding in &step.findings {
         finding_lines(&mut lines, finding, listed);
     }
-    let cause = explain::first_cause(&analysis.judge, step);
+    let cause = analysis.first_cause(step);
     cause.iter().flat_map(wording::cause).for_each(|line| lines.push(INDENT, &line));
     let offenders = step.findings.iter().filter(|it| it.verdict != Verdict::Pass);
     let shown_by = cause.iter().flat_map(|cause| &cause.messages);
@@ -140,6 +139,12 @@ fn finding_lines(lines: &mut Lines, finding: &Finding, listed: bool) {
     for detail in wording::details(finding) {
         lines.push(&margin, &detail);
     }
+}
+
+/// Every step, and the summary.
+pub fn whole(analysis: &RunAnalysis, report: &Report, run_dir: &Path) -> String {
+    let steps = (0..report.steps.len()).map(|index| step(analysis, index, run_dir));
+    steps.chain([summary(report, run_dir)]).collect()
 }
 
 /// What follows the steps. The verdict comes last.

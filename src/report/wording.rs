@@ -128,7 +128,14 @@ pub fn scale(report: &Report) -> String {
     let overrides = report.params.iter().filter(|it| it.source.origin().is_some());
     let overrides = overrides.map(|it| format!("{}={}", it.name, param(it)));
     let caveats = report.gate.iter().flat_map(|gate| gate.caveats());
-    [messages].into_iter().chain(caveats).chain(overrides).collect::<Vec<_>>().join(", ")
+    let shards = report.shards.map(|count| counted(count.into(), "shard"));
+    [messages]
+        .into_iter()
+        .chain(shards)
+        .chain(caveats)
+        .chain(overrides)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// "ActiveMQ Artemis 2.44 over STOMP 1.2, docker runtime".

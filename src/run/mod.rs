@@ -7,6 +7,7 @@ mod fixed;
 mod gate;
 mod handle;
 mod invariants;
+mod outage;
 mod producer;
 mod queues;
 mod search;
@@ -92,16 +93,18 @@ pub async fn execute(
         return Err(why);
     }
     let mut run = Run::new(workload, handle);
+    let workload = run.workload.clone();
     let aborted = |why: anyhow::Error| RunEnd::Aborted(mask.text(&format!("{why:#}")));
     let mut end = tokio::select! {
         biased;
         () = interrupt.cancelled() => RunEnd::Interrupted,
-        why = host::first_death(&handle.nodes) => aborted(why),
+        why = host::first_death(&handle.nodes), if !workload.plan.expects_outages() => aborted(why),
+        why = outage::watch(handle, &workload) => aborted(why),
         why = watch(&recorder, &reserve, audience) => aborted(why),
         stepped = run.steps(audience) => stepped.map_or_else(aborted, |()| RunEnd::Completed),
         never = batching::gather_answers(&recorder) => match never {},
     };
-    drop(reserve);
+    drop((reserve, workload));
     run.pass_on_notes(audience);
     let troubles = run.clean_up(keep, end != RunEnd::Completed).await;
     for why in troubles.into_iter().chain(handle.save_logs(folder).await.err()) {

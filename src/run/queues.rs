@@ -71,28 +71,32 @@ pub(super) async fn declare(
     routes: &[RouteId],
     maker: MadeBy,
 ) -> Result<()> {
-    let Workload { plan, driver, .. } = workload;
+    let plan = &workload.plan;
     let mut routes = routes.to_vec();
     routes.retain(|&route| plan.routes[route].queue.made_by == maker);
     let ours = plan.queues().filter(|it| {
         routes.contains(&it.route) && !it.is_declared_by_worker && claim.owned.contains(&it.name)
     });
-    let requests = ours.map(async |QueuePlan { name, route, is_output, is_bound, .. }| {
-        let queue = &plan.routes[route].queue;
-        // A quorum queue would store results that are not persistent, and so hide that.
-        let kind = (is_bound && is_output).then_some("classic");
-        // Results are read in the order of their publishing, which shows that of the work.
-        let can_order = driver.capabilities().queue_kinds.contains(&IN_ORDER);
-        let kind = kind.or((is_output && can_order).then_some(IN_ORDER));
-        let kind = kind.or(queue.kind.as_ref().map(|kind| &*kind.value)).map(str::to_owned);
-        // They are under test on the input. On the output they could only lose evidence.
-        let settings = queue.settings.0.iter().filter(|_| !is_output);
-        let settings = settings.map(|(name, value)| (name.value.clone(), value.clone())).collect();
-        let what = format!("make the queue {name}");
-        ask(&what, driver.declare(&[QueueSpec { name, kind, settings }])).await
-    });
+    let requests = ours.map(|queue| make(workload, queue));
     stream::iter(requests).buffered(AT_ONCE).try_collect::<()>().await?;
     read_policies(workload, &routes).await
+}
+
+pub(super) async fn make(workload: &Workload, queue: QueuePlan) -> Result<()> {
+    let (Workload { plan, driver, .. }, QueuePlan { name, route, is_output, is_bound, .. }) =
+        (workload, queue);
+    let queue = &plan.routes[route].queue;
+    // A quorum queue would store results that are not persistent, and so hide that.
+    let kind = (is_bound && is_output).then_some("classic");
+    // Results are read in the order of their publishing, which shows that of the work.
+    let can_order = driver.capabilities().queue_kinds.contains(&IN_ORDER);
+    let kind = kind.or((is_output && can_order).then_some(IN_ORDER));
+    let kind = kind.or(queue.kind.as_ref().map(|kind| &*kind.value)).map(str::to_owned);
+    // They are under test on the input. On the output they could only lose evidence.
+    let settings = queue.settings.0.iter().filter(|_| !is_output);
+    let settings = settings.map(|(name, value)| (name.value.clone(), value.clone())).collect();
+    let what = format!("make the queue {name}");
+    ask(&what, driver.declare(&[QueueSpec { name, kind, settings }])).await
 }
 
 /// Has results reach the output queues. It comes after the workers, which may declare the exchanges.

@@ -170,6 +170,13 @@ impl<'a> Run<'a> {
             }
             &Action::PauseRoute { route, paused } => self.pause_route(route, paused),
             Action::Faults(faults) => self.start_faults(faults).await,
+            &Action::ExpectOutages { at_least, longest, .. } => {
+                self.recorder.record(Event::OutagesExpected { at_least });
+                self.observe(
+                    Verdict::Pass,
+                    format!("at least {at_least}, of up to {longest:?} each"),
+                );
+            }
             Action::Wait(trigger) => self.wait(trigger).await,
             Action::Drain => self.close_phase(self.drain_plan()).await?,
             Action::Check(check) => self.recorder.record(Event::Checked(Box::new(check.clone()))),

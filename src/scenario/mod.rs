@@ -10,10 +10,13 @@ mod queues;
 mod scalar;
 mod schema;
 pub mod secret;
+mod shard;
 mod source;
 pub mod spec;
 pub mod template;
 mod yaml;
+
+use serde::{Deserialize, Serialize};
 
 pub use compile::is_route_name;
 pub use decode::At;
@@ -31,7 +34,7 @@ use self::secret::Secrets;
 use crate::model::gate::GatePhase;
 
 /// What, besides its text, decides a scenario's plan.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inputs {
     pub overrides: Overrides,
     /// Apply the incident's fix.

@@ -1,5 +1,7 @@
 //! Decides each parameter's value, and puts it wherever `${NAME}` stands.
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     Inputs,
     compile::gate,
@@ -10,7 +12,7 @@ use crate::model::run::{Param, ParamSource};
 /// Interpolated text may not outgrow this, however parameters are multiplied.
 const MAX_TEXT_BYTES: usize = 16 << 20;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Overrides {
     /// Later entries win. Each must name a parameter.
     pub given: Vec<Param>,

@@ -63,6 +63,11 @@ pub enum Action {
     },
     /// They land in turn. With triggers, the next action starts at once.
     Faults(Vec<FaultPlan>),
+    ExpectOutages {
+        phase: usize,
+        at_least: u32,
+        longest: Duration,
+    },
     Wait(Trigger),
     Drain,
     Check(Check),
@@ -221,6 +226,10 @@ impl Plan {
             Action::Faults(faults) => &faults[..],
             _ => &[],
         })
+    }
+
+    pub fn expects_outages(&self) -> bool {
+        self.steps.iter().flatten().any(|action| matches!(action, Action::ExpectOutages { .. }))
     }
 
     /// Whether another run on the same broker would feel this one's faults.

@@ -74,6 +74,11 @@ macro_rules! scalar {
 pub struct Count<const MAX: u32>(pub u32);
 scalar!(Count<MAX>, "A whole number", |text| whole(text, 1, MAX).map(Self), const MAX: u32);
 
+/// A count that may be 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tally(pub u32);
+scalar!(Tally, "A whole number", |text| whole(text, 0, u32::MAX).map(Self));
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span(pub Duration);
 scalar!(Span, "A duration, such as 250ms", |text| duration(text).map(Self));

@@ -22,6 +22,7 @@ mod purity;
 mod redis;
 mod report;
 mod run;
+mod shards;
 mod support;
 mod tap;
 mod worker;

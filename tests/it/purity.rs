@@ -10,7 +10,7 @@ use regex::Regex;
 
 /// A module may import only those before it.
 const ORDER: &str = "sync model history ledger check explain analysis broker observe tap scenario host \
-                     recorder workload fault run discover report inspect cli";
+                     recorder workload fault run shard discover report inspect cli";
 
 /// Each pure module, and the others that it may import.
 const LAYERS: [(&str, &[&str]); 5] = [

@@ -12,10 +12,13 @@ use crate::{
     model::{
         gate::GatePhase,
         run::{Param, ParamSource},
+        shard::MAX_SHARDS,
     },
     report::SeriesKind,
     scenario::{Inputs, Overrides, Plan},
 };
+
+const SHARDS: &str = "Shards";
 
 /// What decides a scenario's plan. `validate` takes these too.
 #[derive(clap::Args)]
@@ -68,6 +71,19 @@ pub struct Args {
     /// Print report.json instead of the steps
     #[arg(long)]
     pub json: bool,
+    /// Divide the messages and rates among this many processes, each with its own queues
+    #[arg(long, value_name = "N", conflicts_with = "container", help_heading = SHARDS)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SHARDS)))]
+    pub shards: Option<u32>,
+    /// Where the shards run
+    #[arg(long, default_value = "local", help_heading = SHARDS)]
+    pub engine: EngineName,
+    /// The image of the Job's pods, built from ackcheck's Dockerfile
+    #[arg(long, conflicts_with = "container", help_heading = SHARDS)]
+    pub image: Option<String>,
+    /// Print the Job and its Secret, and create nothing
+    #[arg(long, help_heading = SHARDS)]
+    pub dry_run: bool,
     #[command(flatten)]
     pub connection: ConnectionArgs,
     #[arg(help = schemes(false))]
@@ -76,6 +92,14 @@ pub struct Args {
     /// The container that faults may pause or kill
     #[arg(long, value_name = "NAME", requires = "url")]
     pub container: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum EngineName {
+    /// Processes on this machine
+    Local,
+    /// One Job in kubectl's current context and namespace
+    Kubernetes,
 }
 
 fn gate_phase() -> impl TypedValueParser<Value = GatePhase> {

@@ -13,7 +13,7 @@ use super::Failure;
 
 const DEFAULT_PARENT: &str = "ackcheck-runs";
 /// How the names of the files that runs write begin.
-const OURS: [&str; 9] = [
+const OURS: [&str; 11] = [
     "history.",
     "report.",
     "junit.",
@@ -23,6 +23,8 @@ const OURS: [&str; 9] = [
     "resolved.",
     "broker.log",
     "worker-",
+    "shards.",
+    "shard-",
 ];
 
 /// A run never replaces a file: an earlier run may be the only record of an incident.

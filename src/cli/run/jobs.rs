@@ -8,7 +8,8 @@ use crate::{
     host::Config,
     model::run::{Param, ParamSource},
     run::{self, Choice},
-    scenario::{self, Offer, Plan, Source, secret},
+    scenario::{self, Inputs, Offer, Plan, Source, secret},
+    shard::Assignment,
 };
 
 const MAX_SWEEP_VALUES: usize = 100;
@@ -49,10 +50,14 @@ fn swept(args: &Args) -> Result<Vec<Option<Param>>, Failure> {
     }
 }
 
-fn load(source: &Source, turn: &Turn, args: &Args) -> Result<Plan, Failure> {
+fn inputs(turn: &Turn, args: &Args) -> Inputs {
     let mut inputs = args.scenario.inputs(turn.seed);
     inputs.overrides.given.extend(turn.swept.clone());
-    scenario::load(source, &inputs).map_err(Failure::usage)
+    inputs
+}
+
+fn load(source: &Source, turn: &Turn, args: &Args) -> Result<Plan, Failure> {
+    scenario::load(source, &inputs(turn, args)).map_err(Failure::usage)
 }
 
 impl Job {
@@ -85,6 +90,9 @@ impl Job {
             }
         }
         let job = Self { source, choice, turns, drafts };
+        if let Some(shards) = args.shard_count() {
+            job.check(|draft| draft.divides(shards))?;
+        }
         job.check(Plan::has_its_workers)?;
         if let Some(offer) = job.choice.offer().map_err(Failure::usage)? {
             job.fits(offer)?;
@@ -124,6 +132,15 @@ impl Job {
         Ok(plan)
     }
 
+    /// The same for a run in shards, with what they are told.
+    pub fn assign(&self, turn: &Turn, args: &Args) -> Result<(Plan, Assignment), Failure> {
+        let (plan, shards) = (self.load(turn, args)?, args.shard_count().unwrap_or(1));
+        let (source, choice) = (self.source.clone(), self.choice.clone());
+        let assignment =
+            Assignment::new(source, inputs(turn, args), &plan.info, choice, shards, args.keep);
+        Ok((plan, assignment))
+    }
+
     /// Built from what was understood, not from what was typed, so that it holds no password.
     fn command(&self, plan: &Plan, args: &Args) -> String {
         let path = |path: &Option<std::path::PathBuf>| Some(path.as_ref()?.display().to_string());
@@ -145,6 +162,9 @@ impl Job {
             ("--cert-file", path(&args.connection.cert_file)),
             ("--key-file", path(&args.connection.key_file)),
             ("--container", args.container.clone()),
+            ("--shards", args.shards.map(|shards| shards.to_string())),
+            ("--engine", args.image.as_ref().map(|_| "kubernetes".to_owned())),
+            ("--image", args.image.clone()),
             ("--seed", Some(plan.info.seed.to_string())),
         ];
         let overrides = plan

@@ -4,6 +4,7 @@ mod args;
 mod folder;
 mod jobs;
 mod screen;
+mod shards;
 
 use std::{path::Path, sync::Arc};
 
@@ -23,10 +24,16 @@ use crate::{
 };
 
 pub async fn execute(args: &Args) -> Result<Exit, Failure> {
+    args.check_engine()?;
     let jobs = jobs::plan(args)?;
+    if let Some(image) = args.image.as_ref().filter(|_| args.dry_run) {
+        return shards::dry_run(&jobs, args, image);
+    }
     let screen = Screen::new(args.json, args.waits_between_steps()?);
     args.out.as_deref().map(folder::check_free).transpose()?;
-    host::open_files::allow(jobs.iter().map(Job::open_files).max().unwrap_or(0))?;
+    // A shard takes three pipes and a handle on its process.
+    let for_shards = 4 * u64::from(args.shard_count().unwrap_or(0));
+    host::open_files::allow(jobs.iter().map(Job::open_files).max().unwrap_or(0) + for_shards)?;
     let interrupt = signals::catch()?;
     let mut invocation =
         Invocation { args, home: Home::from_env()?, screen, interrupt, handle: None };
@@ -65,7 +72,10 @@ impl Invocation<'_> {
         for (index, job) in jobs.iter().enumerate() {
             let exclusive =
                 jobs.iter().any(|other| other.choice == job.choice && other.disturbs_broker());
-            self.open_venue(job, exclusive).await?;
+            // A broker inside a cluster may be out of this machine's reach.
+            if self.args.image.is_none() {
+                self.open_venue(job, exclusive).await?;
+            }
             let number = (jobs.len() > 1).then_some(index + 1);
             let folder = folder::create(self.args.out.as_deref(), job.name(), number)?;
             let verdict = match self.args.series() {
@@ -147,6 +157,9 @@ impl Invocation<'_> {
         folder: &Path,
         alone: bool,
     ) -> Result<Report, Failure> {
+        if self.args.shard_count().is_some() {
+            return self.run_shards(job, turn, folder, alone).await;
+        }
         let plan = Arc::new(job.load(turn, self.args)?);
         let audience = self.screen.audience(&plan.info, folder, alone);
         let run = run::execute(
@@ -169,11 +182,15 @@ impl Invocation<'_> {
             }
             _ => Ok(()),
         };
-        match end {
-            RunEnd::Completed => Ok(shown.and(report)?),
-            RunEnd::Interrupted => Err(interrupted()),
-            RunEnd::Aborted(message) => Err(Failure { exit: Exit::Environment, message }),
-        }
+        conclude(end, shown.and(report))
+    }
+}
+
+fn conclude(end: RunEnd, report: anyhow::Result<Report>) -> Result<Report, Failure> {
+    match end {
+        RunEnd::Completed => Ok(report?),
+        RunEnd::Interrupted => Err(interrupted()),
+        RunEnd::Aborted(message) => Err(Failure { exit: Exit::Environment, message }),
     }
 }
 

@@ -3,6 +3,7 @@ mod faults;
 mod forwards;
 mod leases;
 mod limits;
+mod outages;
 mod progress;
 mod promises;
 mod repeats;

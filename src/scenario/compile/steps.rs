@@ -16,13 +16,14 @@ use crate::{
     scenario::{
         Action, At, Condition, DrainPlan, Pace, Plan, Problem, Trigger,
         node::Place,
-        spec::{Drain, Gate, Publish, Repeats, Step, Wait},
+        spec::{Drain, Gate, Outages, Publish, Repeats, Step, Wait},
     },
 };
 
 pub const DEFAULT_PAYLOAD_BYTES: usize = 256;
 /// Artemis before 2.51 can take 10 s to release the messages of a connection that was reset.
 const BASE_STALL: Duration = Duration::from_secs(15);
+const DEFAULT_LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 
 struct Compiler<'a> {
     plan: &'a mut Plan,
@@ -33,6 +34,8 @@ struct Compiler<'a> {
     started: Vec<RouteId>,
     /// A fault of the open phase can leave a client waiting for its heart-beat to run out.
     silences: bool,
+    /// The latest phase that does.
+    expects_outages_in: Option<usize>,
     random: fastrand::Rng,
 }
 
@@ -48,8 +51,15 @@ pub fn compile(
     let mut planned = vec![vec![0; plan.routes.len()]];
     count_planned(plan, steps, &mut planned)?;
     let random = fastrand::Rng::with_seed(plan.info.seed);
-    let mut compiler =
-        Compiler { plan, opened_at: None, planned, started: Vec::new(), silences: false, random };
+    let mut compiler = Compiler {
+        plan,
+        opened_at: None,
+        planned,
+        started: Vec::new(),
+        silences: false,
+        expects_outages_in: None,
+        random,
+    };
     for step in steps.iter() {
         let numbered = match &step.value {
             Step::Gate(spec) => compiler.gate(spec, only, step.place)?,
@@ -191,6 +201,9 @@ impl Compiler<'_> {
                 let faults = chaos::draw(self.plan, spec, planned, &mut self.random, step.place)?;
                 ("Chaos".to_owned(), Action::Faults(faults))
             }
+            Step::ExpectOutages(spec) => {
+                ("Expect outages".to_owned(), self.expect_outages(spec, step.place)?)
+            }
             Step::Wait(wait) => ("Wait".to_owned(), Action::Wait(self.wait(wait, step.place)?)),
             Step::Drain(drain) => ("Drain and audit".to_owned(), self.drain(drain, step.place)?),
         };
@@ -308,6 +321,24 @@ impl Compiler<'_> {
             false => Action::Publish { batch, pace },
         };
         Ok((format!("Publish {}", counted(publish.count.0.into(), "message")), action))
+    }
+
+    fn expect_outages(&mut self, spec: &Outages, place: Place) -> Result<Action, Problem> {
+        let Plan { routes, own_producer, drains, .. } = &*self.plan;
+        if own_producer.is_some()
+            || routes.iter().any(|it| it.worker.is_some() || it.work.blocks_io)
+        {
+            let why = "a client that breaks its own connection would pass for an outage, so \
+                       `expect_outages` takes neither your own programs nor `blocks_io`";
+            return Err(Problem::at(place, why));
+        }
+        let (phase, at_least) = (drains.len(), spec.at_least.map_or(1, |it| it.0));
+        let longest = spec.longest.map_or(DEFAULT_LONGEST_OUTAGE, |it| it.0);
+        if self.expects_outages_in.replace(phase) == Some(phase) {
+            return Err(Problem::at(place, "this phase already expects outages"));
+        }
+        self.silences = true;
+        Ok(Action::ExpectOutages { phase, at_least, longest })
     }
 
     fn wait(&self, wait: &Wait, place: Place) -> Result<Trigger, Problem> {

@@ -18,13 +18,13 @@ pub use route::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
-pub use step::{Checks, Drain, Gate, Group, Publish, Step, Until, Wait};
+pub use step::{Checks, Drain, Gate, Group, Outages, Publish, Step, Until, Wait};
 pub use worker::{
     Declarer, Evidence, Message, MessageKind, Output, Postgres, Repeats, Restart, Service, Task,
     Tls, Via, Worker,
 };
 
-pub use super::scalar::{Amount, Count, Pick, Rate, Share, Size, Span};
+pub use super::scalar::{Amount, Count, Pick, Rate, Share, Size, Span, Tally};
 use super::{At, decode::Named};
 
 pub const MAX_WINDOW: u32 = 65_535;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Chaos, Count, Fault, Rate, Size, Span, When};
+use super::{Chaos, Count, Fault, Rate, Size, Span, Tally, When};
 use crate::{
     model::{check::PolicyDemand, gate::GatePhase, identity::MAX_MESSAGES},
     scenario::{At, decode::Named},
@@ -28,6 +28,8 @@ pub enum Step {
     Fault(Box<Fault>),
     /// Arms faults drawn from the seed.
     Chaos(Chaos),
+    /// Until the drain ends, a connection that breaks is an outage of the broker, caused from outside.
+    ExpectOutages(Outages),
     Wait(Wait),
     /// Waits for the work to end, audits the queues, and closes the phase.
     Drain(Drain),
@@ -37,6 +39,15 @@ pub enum Step {
     Group(Group),
     /// Learns what your worker's handler does, and breaks it at every step.
     Gate(Gate),
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Outages {
+    /// With fewer, the run is inconclusive. Default 1.
+    pub at_least: Option<Tally>,
+    /// A longer one ends the run. Default 5m.
+    pub longest: Option<Span>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

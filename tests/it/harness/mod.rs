@@ -4,7 +4,7 @@ mod cluster;
 mod config;
 mod environment;
 mod first_command;
-mod live;
+pub mod live;
 mod own;
 mod signals;
 

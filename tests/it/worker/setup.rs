@@ -30,7 +30,8 @@ fn the_option_names_its_route_or_takes_the_sink() {
     for (workers, cause) in mistakes {
         assert!(commands(workers).unwrap_err().contains(cause), "{workers:?}");
     }
-    for source in Source::shipped() {
+    // An outage cannot be told from a crash of the user's worker.
+    for source in Source::shipped().into_iter().filter(|it| it.name != "soak") {
         let route = load(&source, &[]).unwrap().info.routes.remove(0).name;
         load(&source, &[&format!("{route}=run")]).unwrap();
     }
