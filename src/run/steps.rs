@@ -287,7 +287,14 @@ impl<'a> Run<'a> {
         let mut absent = self.recorder.read(missing);
         while !absent.is_empty() {
             let fewer = self.recorder.until(|ledger| missing(ledger).len() < absent.len());
-            if timeout(SUBSCRIBE_PATIENCE, fewer).await.is_err() {
+            let since_us = self.recorder.now_us();
+            // An outage has a limit of its own.
+            let met_outage = |ledger: &Ledger| {
+                let mut outages = ledger.faults.iter().filter(|fault| fault.is_outage());
+                outages.any(|outage| outage.ended_us.is_none_or(|ended_us| ended_us > since_us))
+            };
+            if timeout(SUBSCRIBE_PATIENCE, fewer).await.is_err() && !self.recorder.read(met_outage)
+            {
                 let why = self
                     .recorder
                     .read(|ledger| ledger.registry.last_errors.get(&absent[0]).cloned());

@@ -20,7 +20,7 @@ fn ends<'a>(route: &Route<'a>) -> Option<&'a RouteSummary> {
 
 pub fn restarts<'a>(route: &Route<'a>) -> impl Iterator<Item = &'a FaultRecord> {
     let faults = route.case.faults();
-    faults.filter(|fault| fault.info.stops_broker && fault.info.impact == Impact::Severs)
+    faults.filter(|it| it.is_outage() || it.info.stops_broker && it.info.impact == Impact::Severs)
 }
 
 fn failovers<'a>(route: &Route<'a>) -> impl Iterator<Item = &'a FaultRecord> {

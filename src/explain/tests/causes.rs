@@ -137,6 +137,7 @@ fn losses() -> Vec<Row> {
             "policy 2 0s; start; send w1; deliver w1; return w1; deliver w1; return w1; drain", Lost),
         (UnconfirmedPublish, "confirmed none", sink(2), "start; publish w1..2; assume w1..2; work w1; +9s; stall", Lost),
         (LostInRestart, "\"severs broker\" struck", sink(2), "send w1..2; fault severs broker; undo; +1s; start; +9s; stall", Lost),
+        (LostInRestart, "\"an outage\" struck", sink(2), r#"{"outages_expected":{"at_least":1}}; send w1..2; break producer; undo; +1s; start; +9s; stall"#, Lost),
         (LostInFailover, "did not reach its successor", sink(2), "start; fault failover broker; send w1..2; work w2; undo; +9s; stall", Lost),
         (PublishedBeforeSubscription, "subscription, at 1.0s", sink(3),
             "send w1..2; +1s; start; send w3; work w3; +9s; stall", Lost),

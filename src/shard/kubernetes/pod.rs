@@ -16,7 +16,7 @@ impl Pod {
 
     pub fn is_of(&self, shard: Shard) -> bool {
         let index = &self.0["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"];
-        *index == shard.index.to_string()
+        index.as_str().and_then(|index| index.parse().ok()) == Some(shard.index)
     }
 
     /// A mesh may have added containers of its own.

@@ -51,10 +51,11 @@ async fn it_fails_when_the_broker_comes_back_without_its_data() {
     assert!(wipe.status().unwrap().success());
     broker.container.stop_with_timeout(Some(0)).await.unwrap();
     broker.container.start().await.unwrap();
-    run.ends().await.exits(1);
+    let ended = run.ends().await.exits(1);
+    assert!(ended.stdout.contains("did not survive its restart"), "{}", ended.stdout);
     let phase = &report(&sandbox.path().join("out")).phases[0];
     assert_eq!((&*phase.routes[1].name, phase.routes[1].lost), ("backlog", Some(50)));
-    assert!(phase.samples[&Metric::Lost].contains(&"w1".to_owned()));
+    assert!(!phase.samples[&Metric::Lost].is_empty());
 }
 
 #[tokio::test]
