@@ -10,6 +10,7 @@ import os
 import ssl
 import subprocess
 import sys
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
@@ -35,8 +36,8 @@ def report(pod, phase, state):
     api(f"pods/{pod}/status", {"status": status})
 
 
-def admit():
-    for pod in api("pods")["items"]:
+def admit(selector):
+    for pod in api(f"pods?labelSelector={urllib.parse.quote(selector)}")["items"]:
         if "containerStatuses" in pod["status"] or "deletionTimestamp" in pod["metadata"]:
             continue
         name, image = pod["metadata"]["name"], pod["spec"]["containers"][0]["image"]
@@ -77,5 +78,5 @@ elif words[0] == "exec":
     os.execvp(words[2], [inside(words[1], word) for word in words[2:]])
 else:
     if words[:2] == ["get", "pods"]:
-        admit()
+        admit(next(it for it in sys.argv if it.startswith("--selector=")).split("=", 1)[1])
     os.execv(os.environ["NODE_KUBECTL"], ["kubectl", *sys.argv[1:]])

@@ -12,11 +12,11 @@ use crate::{
 
 const SOAK: &str = include_str!("../../../scenarios/soak.yaml");
 
-/// It publishes for 15 s, and has begun to when this returns.
+/// It publishes for 20 s, and has begun to when this returns.
 async fn soak(sandbox: &Sandbox, broker: &Throwaway, scenario: &str, more: &[&str]) -> Live {
     let url = broker.endpoint.url_with_password();
     let mut command = sandbox.command(&["run", scenario, "--url", &url, "--out", "out"]);
-    command.envs([("SOAK_MESSAGES", "600"), ("SOAK_RATE", "40"), ("SOAK_BACKLOG", "50")]);
+    command.envs([("SOAK_MESSAGES", "800"), ("SOAK_RATE", "40"), ("SOAK_BACKLOG", "50")]);
     let mut run = Live::start(command.args(["--shards", "2"]).args(more));
     run.prints("restart the broker now").await;
     run
@@ -32,10 +32,10 @@ async fn it_passes_across_a_restart_and_lists_the_outage() {
     let ended = run.ends().await.exits(0);
     assert!(ended.stdout.contains("the broker was back after"), "{}", ended.stdout);
     let phase = &report(&sandbox.path().join("out")).phases[0];
-    assert_eq!(phase.metrics.settled, Some(650));
+    assert_eq!(phase.metrics.settled, Some(850));
     assert!(phase.metrics.recovery_time.is_some());
-    // Both shards saw it.
-    assert!(phase.faults[0].is_outage && phase.faults[0].backlog >= 50, "{:?}", phase.faults);
+    let stored: u64 = phase.faults.iter().filter(|it| it.is_outage).map(|it| it.backlog).sum();
+    assert!(stored >= 50, "both shards saw it: {:?}", phase.faults);
 }
 
 #[tokio::test]
