@@ -5,7 +5,7 @@ mod framing;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use rustc_hash::FxHashMap;
@@ -35,6 +35,10 @@ pub struct StompDecoder {
     server: String,
     /// How often the client asked to hear from the broker.
     wished_heartbeat_ms: u64,
+    /// How often the broker agreed to be heard, and when the client was last given anything.
+    heartbeat: Option<(Duration, Instant)>,
+    /// The broker's last frame was kept from the client, so the line end after it is too.
+    is_withholding: bool,
     /// Headers that take the place of the client's own login.
     login: Headers,
     progress: [Progress; 2],
@@ -119,12 +123,20 @@ impl StompDecoder {
         if matches!(request, Request::Publish(_)) {
             frame.role = Role::Data(FrameKind::Confirms);
         } else if command == b"RECEIPT" && receipt.starts_with(OWN_RECEIPT.as_bytes()) {
-            (frame.bytes, frame.role) = (Bytes::new(), Role::Aside);
+            (frame.bytes, frame.role, self.is_withholding) = (self.stand_in(), Role::Aside, true);
         }
         if self.watch {
             let words = String::from_utf8_lossy(header(head, "message").unwrap_or_default());
             frame.facts.extend(request.answered((command == b"ERROR").then_some(&words)));
         }
+    }
+
+    /// What the client gets in place of a receipt that it did not ask for. The broker sends no
+    /// heart-beat while it sends receipts, so one is owed now and then. It is not sent each time,
+    /// since stomp.py discards a frame that it reads together with two line ends before it.
+    fn stand_in(&self) -> Bytes {
+        let is_due = self.heartbeat.is_some_and(|(every, last)| last.elapsed() >= every / 4);
+        if is_due { Bytes::from_static(b"\n") } else { Bytes::new() }
     }
 
     fn facts(&mut self, command: &[u8], message: Message) -> Option<Vec<Fact>> {
@@ -138,7 +150,9 @@ impl StompDecoder {
                 self.server = message.header("server").unwrap_or_default().to_owned();
                 let (offered, wished) = (heartbeats_ms(&message).0, self.wished_heartbeat_ms);
                 let interval = Duration::from_millis(offered.max(wished));
-                vec![Fact::Heartbeat((offered > 0 && wished > 0).then_some(interval))]
+                let agreed = (offered > 0 && wished > 0).then_some(interval);
+                self.heartbeat = agreed.map(|every| (every, Instant::now()));
+                vec![Fact::Heartbeat(agreed)]
             }
             b"SEND" => {
                 let terms =
@@ -170,15 +184,24 @@ impl StompDecoder {
 
 impl Decoder for StompDecoder {
     fn next(&mut self, from: Side, bytes: &mut BytesMut) -> Result<Option<Frame>, String> {
-        match bytes.first() {
-            None => Ok(None),
-            Some(b'\r' | b'\n') => Ok(Some(Frame::new(bytes.split_to(1).freeze(), Role::Aside))),
-            Some(_) => {
-                let sizes = self.progress[from as usize].measure(bytes)?;
-                Ok(sizes
-                    .map(|(head, whole)| self.frame(from, bytes.split_to(whole).freeze(), head)))
-            }
+        let Some(&first) = bytes.first() else { return Ok(None) };
+        let follows_withheld = from == Side::Broker && std::mem::take(&mut self.is_withholding);
+        let frame = if let b'\r' | b'\n' = first {
+            let line_end = bytes.split_to(1).freeze();
+            self.is_withholding |= follows_withheld && first == b'\r';
+            Frame::new(if follows_withheld { self.stand_in() } else { line_end }, Role::Aside)
+        } else {
+            let Some((head, whole)) = self.progress[from as usize].measure(bytes)? else {
+                return Ok(None);
+            };
+            self.frame(from, bytes.split_to(whole).freeze(), head)
+        };
+        if let (Side::Broker, false, Some((_, last))) =
+            (from, frame.bytes.is_empty(), &mut self.heartbeat)
+        {
+            *last = Instant::now();
         }
+        Ok(Some(frame))
     }
 
     fn log_in_as(&mut self, broker: &Endpoint) {

@@ -117,3 +117,24 @@ fn the_heartbeat_is_the_slower_of_the_brokers_offer_and_the_clients_wish() {
         assert_eq!(testing::facts(&PROTOCOL, &turns), [Fact::Heartbeat(interval)]);
     }
 }
+
+#[test]
+fn the_taps_own_receipts_leave_nothing_but_a_heartbeat_that_is_due() {
+    for (heartbeat, heard) in [("0,0", "\n"), ("0,3600000", "\n"), ("0,1", "\n\n")] {
+        let mut decoder = StompDecoder::new(true);
+        decoder.prove_acks();
+        let mut pass = |from, text: &str| {
+            let frames = testing::decode(&mut decoder, &[(from, text.into())], &[1000]).unwrap();
+            String::from_utf8(frames.into_iter().flat_map(|it| it.bytes).collect()).unwrap()
+        };
+        pass(Client, &format!("STOMP\nheart-beat:{heartbeat}\n\n\0SUBSCRIBE\nack:client\n\n\0"));
+        pass(Broker, "CONNECTED\nserver:ActiveMQ-Artemis/2.55.0\nheart-beat:1,0\n\n\0");
+        pass(Broker, "MESSAGE\nack:a\n\n\0");
+        let ack = pass(Client, "ACK\nid:a\n\n\0");
+        let receipt = ack.lines().find_map(|line| line.strip_prefix("receipt:")).unwrap();
+        std::thread::sleep(Duration::from_millis(1));
+        let given = pass(Broker, &format!("RECEIPT\nreceipt-id:{receipt}\n\n\0\r\n\n"));
+        // A busy machine can make one more fall due.
+        assert!(given == heard || heartbeat == "0,1" && given.starts_with(heard), "{given:?}");
+    }
+}
