@@ -5,6 +5,7 @@
 pub mod analysis;
 pub mod broker;
 pub mod check;
+mod checkout;
 pub mod cli;
 pub mod discover;
 pub mod explain;

@@ -27,7 +27,7 @@ struct Options {
     #[arg(long, value_delimiter = ',', default_value = "5", value_parser = positive)]
     rounds: Vec<u32>,
     /// What to measure beside the ceiling; tap and paced run at the first size only
-    #[arg(long, value_delimiter = ',', default_value = "laden,ackcheck,peer,tap,paced")]
+    #[arg(long, value_delimiter = ',', default_value = "laden,ackcheck,peer,verifier,tap,paced")]
     with: Vec<rounds::Contender>,
     /// Bytes in a body
     #[arg(long, default_value = "256", value_parser = positive)]
@@ -78,11 +78,7 @@ struct Job {
 }
 
 fn single_brokers() -> Vec<String> {
-    shipped::ALL
-        .iter()
-        .filter(|it| !it.is_cluster() && ceiling::speaks(it.protocol.name()))
-        .map(|it| it.name.to_owned())
-        .collect()
+    shipped::ALL.iter().filter(|it| !it.is_cluster()).map(|it| it.name.to_owned()).collect()
 }
 
 fn positive(text: &str) -> Result<u32, std::num::ParseIntError> {

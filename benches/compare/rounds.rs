@@ -29,6 +29,8 @@ pub enum Contender {
     Ackcheck,
     /// The broker's own load tool, where it has one
     Peer,
+    /// The broker's own tool that accounts for each message, where it has one
+    Verifier,
     /// ackcheck through an idle tap
     Tap,
     /// ackcheck at a fixed rate of half the ceiling
@@ -49,13 +51,14 @@ impl Sample {
     }
 }
 
+pub type Peers = BTreeMap<Contender, Peer>;
 pub type Samples = BTreeMap<Contender, Vec<Sample>>;
 
 /// All rounds of one size on one broker.
 pub struct Race {
     pub broker: String,
     pub messages: u32,
-    pub peer: Option<Peer>,
+    pub peers: Peers,
     pub samples: Samples,
 }
 
@@ -64,7 +67,7 @@ struct Track<'a> {
     broker: &'a str,
     endpoint: &'a Endpoint,
     driver: Arc<dyn Driver>,
-    peer: Option<Peer>,
+    peers: Peers,
 }
 
 /// Prints whatever was measured, even if a broker fails or the user interrupts.
@@ -114,8 +117,9 @@ fn progress(line: &str) {
 }
 
 async fn visit(options: &Options, home: &Home, broker: &str, races: &mut Vec<Race>) -> Result<()> {
-    let peer = Peer::of(broker).filter(|_| options.with.contains(&Contender::Peer));
-    peer.map(Peer::prepare).transpose()?;
+    let mut peers = Peers::from_iter(Peer::of(broker).iter().copied());
+    peers.retain(|contender, _| options.with.contains(contender));
+    peers.values().try_for_each(|peer| peer.prepare())?;
     let request = Request {
         broker: broker.to_owned(),
         runtime: options.runtime,
@@ -124,7 +128,7 @@ async fn visit(options: &Options, home: &Home, broker: &str, races: &mut Vec<Rac
     };
     let lease = host::acquire(home, request, &progress).await?;
     let endpoint = &lease.endpoint;
-    let track = Track { options, broker, endpoint, driver: driver_for(endpoint)?, peer };
+    let track = Track { options, broker, endpoint, driver: driver_for(endpoint)?, peers };
     let outcome = track.race(&format!("{broker} ({})", lease.runtime), races).await;
     lease.release(false).await?;
     outcome
@@ -134,7 +138,9 @@ impl Track<'_> {
     async fn race(&self, title: &str, races: &mut Vec<Race>) -> Result<()> {
         let Options { sizes, rounds, with, .. } = self.options;
         let mut field = [&[Contender::Ceiling], &with[..]].concat();
-        field.retain(|&contender| contender != Contender::Peer || self.peer.is_some());
+        field.retain(|it| {
+            !matches!(it, Contender::Peer | Contender::Verifier) || self.peers.contains_key(it)
+        });
         let mut plain = field.clone();
         plain.retain(|contender| !matches!(contender, Contender::Tap | Contender::Paced));
         progress(&format!("{title}: warming up"));
@@ -147,7 +153,12 @@ impl Track<'_> {
                 progress(&format!("{title}: {messages} messages, round {} of {rounds}", round + 1));
                 self.round(field, messages, round as usize, &mut samples).await?;
             }
-            races.push(Race { broker: title.to_owned(), messages, peer: self.peer, samples });
+            races.push(Race {
+                broker: title.to_owned(),
+                messages,
+                peers: self.peers.clone(),
+                samples,
+            });
         }
         Ok(())
     }
@@ -187,14 +198,14 @@ impl Track<'_> {
 
     async fn sample(&self, contender: Contender, job: &Job, so_far: &Samples) -> Result<Sample> {
         let ackcheck = &self.options.ackcheck;
-        match (contender, self.peer) {
+        match (contender, self.peers.get(&contender)) {
             (Contender::Ceiling | Contender::Laden, _) => {
                 self.on_own_queue(contender, job, ceiling(job)).await
             }
-            (Contender::Peer, Some(peer)) => {
+            (Contender::Peer | Contender::Verifier, Some(peer)) => {
                 self.on_own_queue(contender, job, peer.run(job, &*self.driver)).await
             }
-            (Contender::Peer, None) => bail!("{} has no load tool", self.broker),
+            (Contender::Peer | Contender::Verifier, None) => bail!("{} has none", self.broker),
             (Contender::Ackcheck, _) => harness::run(ackcheck, job, Variant::Plain).await,
             (Contender::Tap, _) => harness::run(ackcheck, job, Variant::Tapped).await,
             (Contender::Paced, _) => {

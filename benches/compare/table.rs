@@ -2,10 +2,7 @@
 
 use ackcheck::model::text::grouped;
 
-use crate::{
-    peers::Peer,
-    rounds::{Contender, Race, Sample},
-};
+use crate::rounds::{Contender, Race, Sample};
 
 type Measure = fn(&Sample) -> f64;
 type Row = Vec<String>;
@@ -24,9 +21,10 @@ pub fn median<T>(samples: &[T], measure: impl Fn(&T) -> f64) -> f64 {
 pub fn draw(races: &[Race]) -> String {
     let clients = "Client | Rounds | Messages/s | Range | Of the ceiling | Whole process \
                    | CPU per message | Peak memory";
+    let ratios = "Client | Throughput | Whole process | CPU | Memory";
     [
         table("Each client", clients, races, each_client),
-        table("ackcheck over the peer", "Throughput | Whole process | CPU | Memory", races, peer),
+        table("ackcheck over each other client", ratios, races, others),
         table("Judging a saved history", "Events/s | Bytes an event", races, judging),
         table("Paced at half the ceiling", "Rate achieved | Worst lag", races, pacing),
         table("Through an idle tap", "Change in throughput", races, tap),
@@ -55,15 +53,20 @@ fn table<R: IntoIterator<Item = Row>>(
     }
 }
 
+/// `None` for those that have a table of their own.
+fn title(race: &Race, contender: Contender) -> Option<&'static str> {
+    Some(match contender {
+        Contender::Ceiling => "bare client",
+        Contender::Laden => "laden client",
+        Contender::Ackcheck => "ackcheck",
+        Contender::Peer | Contender::Verifier => race.peers.get(&contender)?.title(),
+        Contender::Tap | Contender::Paced => return None,
+    })
+}
+
 fn each_client(race: &Race) -> Vec<Row> {
     let row = |(&contender, taken): (&Contender, &Vec<Sample>)| {
-        let title = match contender {
-            Contender::Ceiling => "bare client",
-            Contender::Laden => "laden client",
-            Contender::Ackcheck => "ackcheck",
-            Contender::Peer => race.peer.map_or("", Peer::title),
-            Contender::Tap | Contender::Paced => return None,
-        };
+        let title = title(race, contender)?;
         let rates = || taken.iter().map(|it| it.per_second as u64);
         let [least, most] = [rates().min(), rates().max()].map(|it| grouped(it.unwrap_or(0)));
         Some(vec![
@@ -84,9 +87,14 @@ fn ratio(race: &Race, of: Contender, to: Contender, measure: Measure) -> Option<
     Some(median(race.samples.get(&of)?, measure) / median(race.samples.get(&to)?, measure))
 }
 
-fn peer(race: &Race) -> Option<Row> {
-    let of = |measure| ratio(race, Contender::Ackcheck, Contender::Peer, measure);
-    [THROUGHPUT, TIME, CPU, MEMORY].map(|it| Some(format!("{:.2}", of(it)?))).into_iter().collect()
+fn others(race: &Race) -> Vec<Row> {
+    let row = |&other: &Contender| {
+        let of =
+            |measure| Some(format!("{:.2}", ratio(race, Contender::Ackcheck, other, measure)?));
+        let ratios = [THROUGHPUT, TIME, CPU, MEMORY].map(of);
+        [title(race, other).map(str::to_owned)].into_iter().chain(ratios).collect()
+    };
+    race.samples.keys().filter(|&&it| it != Contender::Ackcheck).filter_map(row).collect()
 }
 
 fn tap(race: &Race) -> Option<Row> {

@@ -44,7 +44,7 @@ pub fn in_force(check: &Check, demand: &PolicyDemand, ledger: &Ledger) -> Findin
                 format!("Route {}: under {setting}, unacked messages are removed.", route.name);
             finding.worsen(Verdict::Fail, why);
         }
-        if finding.verdict == Verdict::Pass && *policy == Policy::default() {
+        if finding.verdict == Verdict::Pass && settings(policy).is_empty() {
             let why = format!("Route {}: the policy could not be read.", route.name);
             finding.worsen(Verdict::Inconclusive, why);
         }
@@ -87,6 +87,11 @@ fn contradicts(actual: &Policy, committed: &Policy) -> bool {
 
 /// Such as "persistent, 10 attempts, 200 ms apart, then dead-lettered".
 pub fn describe(policy: &Policy) -> String {
+    let known = settings(policy);
+    if known.is_empty() { "not read".to_owned() } else { known.join(", ") }
+}
+
+fn settings(policy: &Policy) -> Vec<String> {
     let parts = [
         policy.persistent.map(|yes| if yes { "persistent" } else { "not persistent" }.to_owned()),
         policy.sync_interval_ms.map(|every| match every {
@@ -113,6 +118,5 @@ pub fn describe(policy: &Policy) -> String {
             DeadLetter::Kept(_) => "then dead-lettered".to_owned(),
         }),
     ];
-    let known: Vec<_> = parts.into_iter().flatten().collect();
-    if known.is_empty() { "not read".to_owned() } else { known.join(", ") }
+    parts.into_iter().flatten().collect()
 }

@@ -31,7 +31,7 @@ struct Listed {
 }
 
 pub fn execute(args: &Args) -> Result<Exit, Failure> {
-    let listed = Source::shipped().into_iter().map(|source| {
+    let listed = Source::shipped().map_err(Failure::usage)?.into_iter().map(|source| {
         let plan = scenario::load(&source, &Inputs::default()).map_err(Failure::usage)?;
         let incident = plan.info.incident.as_ref();
         let part = |of: fn(&IncidentInfo) -> &String| incident.map(of).cloned();

@@ -8,6 +8,7 @@ use include_dir::{Dir, include_dir};
 use super::home::short_hash;
 use crate::{
     broker::shipped::{ConfigFiles, Shipped},
+    checkout,
     model::policy::Policy,
 };
 
@@ -30,9 +31,7 @@ impl Config {
     /// `own` is one file, or a folder whose files replace those of the same name.
     /// Starts nothing, so an error is the user's to mend.
     pub fn load(broker: &Shipped, own: Option<&Path>) -> Result<Self> {
-        let committed = BROKER_CONFIG.get_dir(broker.folder).into_iter().flat_map(Dir::files);
-        let mut files: ConfigFiles =
-            committed.map(|file| (file_name(file.path()), file.contents().to_vec())).collect();
+        let mut files = committed(broker)?;
         let place = own.map_or(Path::new("broker-config").join(broker.folder), Path::to_owned);
         let unusable = || format!("the broker configuration {} cannot be used", place.display());
         if let Some(own) = own {
@@ -86,6 +85,14 @@ impl Config {
         }
         Ok(archive.into_inner()?)
     }
+}
+
+fn committed(broker: &Shipped) -> Result<ConfigFiles> {
+    if let Some(folder) = checkout::folder("broker-config").map(|it| it.join(broker.folder)) {
+        return read_folder(&folder).with_context(|| format!("cannot read {}", folder.display()));
+    }
+    let files = BROKER_CONFIG.get_dir(broker.folder).into_iter().flat_map(Dir::files);
+    Ok(files.map(|file| (file_name(file.path()), file.contents().to_vec())).collect())
 }
 
 fn embedded(path: &str) -> &'static str {

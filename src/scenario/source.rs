@@ -1,7 +1,8 @@
 //! Finds a scenario's text: a shipped name or a file.
 
 use std::{
-    fs::File,
+    collections::BTreeMap,
+    fs::{self, File},
     io::Read,
     path::{Path, PathBuf},
 };
@@ -10,6 +11,7 @@ use include_dir::{Dir, include_dir};
 use serde::{Deserialize, Serialize};
 
 use super::node::{Problem, unknown};
+use crate::checkout;
 
 static SHIPPED: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -25,18 +27,35 @@ pub struct Source {
 
 impl Source {
     /// Gates first, then incidents.
-    pub fn shipped() -> Vec<Self> {
+    pub fn shipped() -> Result<Vec<Self>, String> {
+        if let Some(folder) = checkout::folder("scenarios") {
+            return Ok([Self::all_in(&folder, "")?, Self::all_in(&folder, "incidents/")?].concat());
+        }
         let folders = std::iter::once(&SHIPPED).chain(SHIPPED.dirs());
         let source = |file: &include_dir::File<'_>| {
             let name = file.path().to_str()?.strip_suffix(".yaml")?.to_owned();
             Some(Self { name, text: file.contents_utf8()?.to_owned(), folder: None })
         };
-        folders.flat_map(Dir::files).filter_map(source).collect()
+        Ok(folders.flat_map(Dir::files).filter_map(source).collect())
+    }
+
+    /// Those of a checkout whose names start with `prefix`, as the binary would have them.
+    fn all_in(scenarios: &Path, prefix: &str) -> Result<Vec<Self>, String> {
+        let folder = scenarios.join(prefix);
+        let entries = fs::read_dir(&folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let entries = entries.map_err(|why| format!("cannot read {}: {why}", folder.display()))?;
+        let named = entries.iter().filter_map(|entry| {
+            let name = entry.file_name().to_str()?.strip_suffix(".yaml")?.to_owned();
+            // An editor's lock file is no scenario.
+            (!name.starts_with('.')).then(|| (entry.path(), [prefix, &name].concat()))
+        });
+        let read = |(path, name): (PathBuf, _)| Ok(Self { name, text: read(&path)?, folder: None });
+        BTreeMap::from_iter(named).into_iter().map(read).collect()
     }
 
     /// A shipped name wins, so that a stray file cannot pose as the gate; `./s14` names a file.
     pub fn find(name: &str) -> Result<Self, String> {
-        let shipped = Self::shipped();
+        let shipped = Self::shipped()?;
         if let Some(source) = shipped.iter().find(|source| source.name == name) {
             return Ok(source.clone());
         }
@@ -48,18 +67,8 @@ impl Source {
         if !path.exists() && path.extension().is_none() {
             return Err(unknown("scenario", name, shipped.iter().map(|source| &*source.name)));
         }
-        let mut text = String::new();
-        match File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
-        {
-            Ok(bytes) if bytes as u64 > MAX_FILE_BYTES => {
-                Err(format!("{name} is larger than the limit of 1 MiB"))
-            }
-            Ok(_) => {
-                Ok(Self { name: name.to_owned(), text, folder: path.parent().map(Path::to_owned) })
-            }
-            Err(why) => Err(format!("cannot read {name}: {why}")),
-        }
+        let folder = path.parent().map(Path::to_owned);
+        Ok(Self { name: name.to_owned(), text: read(path)?, folder })
     }
 
     /// The problem with its file, line and column, over the line itself.
@@ -75,5 +84,17 @@ impl Source {
             }
             _ => heading,
         }
+    }
+}
+
+fn read(path: &Path) -> Result<String, String> {
+    let (name, mut text) = (path.display(), String::new());
+    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
+    {
+        Ok(bytes) if bytes as u64 > MAX_FILE_BYTES => {
+            Err(format!("{name} is larger than the limit of 1 MiB"))
+        }
+        Ok(_) => Ok(text),
+        Err(why) => Err(format!("cannot read {name}: {why}")),
     }
 }

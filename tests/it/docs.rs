@@ -87,7 +87,7 @@ fn every_metric_cause_incident_and_module_is_described() {
         assert!(explain.contains(&name), "{name}");
     }
     let incidents = page("docs/incidents.md");
-    for source in Source::shipped() {
+    for source in Source::shipped().unwrap() {
         let name = source.name.strip_prefix("incidents/").unwrap_or_default();
         assert!(incidents.contains(name), "{name}");
     }

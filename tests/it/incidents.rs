@@ -62,7 +62,7 @@ macro_rules! incidents {
         #[test]
         fn every_shipped_incident_is_tested_here() {
             let tested = [$(stringify!($name).replace('_', "-")),*];
-            for source in Source::shipped() {
+            for source in Source::shipped().unwrap() {
                 if let Some(name) = source.name.strip_prefix("incidents/") {
                     assert!(tested.iter().any(|it| it == name), "{name}");
                 }

@@ -72,7 +72,7 @@ fn the_way_a_file_is_typed_or_saved_changes_nothing() {
 #[test]
 fn a_resolved_scenario_means_what_its_source_did() {
     assert_eq!(meaning(&load(CLEAN).unwrap().resolved), meaning(CLEAN));
-    for source in Source::shipped() {
+    for source in Source::shipped().unwrap() {
         let resolved = scenario::load(&source, &Inputs::default()).unwrap().resolved;
         assert_eq!(load(&resolved).unwrap().resolved, resolved, "{}", source.name);
     }
@@ -156,7 +156,7 @@ fn list_names_every_shipped_scenario_and_each_is_valid() {
     let sandbox = Sandbox::private();
     let listed = sandbox.run(&["list", "--json"]).exits(0).stdout;
     let listed: Vec<serde_json::Value> = serde_json::from_str(&listed).unwrap();
-    assert_eq!(listed.len(), Source::shipped().len());
+    assert_eq!(listed.len(), Source::shipped().unwrap().len());
     for scenario in &listed {
         let name = scenario["name"].as_str().unwrap();
         assert_ne!(scenario["description"], "");

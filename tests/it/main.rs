@@ -1,6 +1,7 @@
 //! Tests against real brokers, in one binary so that it links once. `scripts/test.sh` runs them.
 
 mod amqp;
+mod checkout;
 mod conformance;
 mod dependency;
 mod differences;

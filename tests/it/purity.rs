@@ -9,7 +9,7 @@ use std::{
 use regex::Regex;
 
 /// A module may import only those before it.
-const ORDER: &str = "sync model history ledger check explain analysis broker observe tap scenario host \
+const ORDER: &str = "sync checkout model history ledger check explain analysis broker observe tap scenario host \
                      recorder workload fault run shard discover report inspect cli";
 
 /// Each pure module, and the others that it may import.

@@ -2,6 +2,7 @@
 //! writes once for each read.
 
 mod amqp;
+mod kafka;
 mod nats;
 mod pulsar;
 mod redis;
@@ -26,17 +27,14 @@ const READ_BYTES: usize = 256 << 10;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// By protocol. They use no driver, since they are what a driver is measured against.
-const CLIENTS: [(&str, Race); 5] = [
+const CLIENTS: [(&str, Race); 6] = [
     ("stomp", |endpoint, job| race(&stomp::Stomp(job), endpoint, job)),
     ("amqp", |endpoint, job| race(&amqp::Amqp(job), endpoint, job)),
     ("pulsar", |endpoint, job| race(&pulsar::Pulsar(job), endpoint, job)),
     ("redis", |endpoint, job| race(&redis::Redis::new(job), endpoint, job)),
     ("nats", |endpoint, job| race(&nats::Nats(job), endpoint, job)),
+    ("kafka", kafka::race),
 ];
-
-pub fn speaks(protocol: &str) -> bool {
-    CLIENTS.iter().any(|(name, _)| *name == protocol)
-}
 
 type Race = fn(&Endpoint, &Job) -> Result<Duration>;
 
@@ -72,12 +70,16 @@ struct Socket {
 }
 
 impl Socket {
-    fn open<B: Bare>(endpoint: &Endpoint, job: &Job) -> Result<Self> {
+    fn open(
+        endpoint: &Endpoint,
+        frame_bytes: usize,
+        length: fn(&[u8]) -> Option<usize>,
+    ) -> Result<Self> {
         let stream = TcpStream::connect((&*endpoint.host, endpoint.port))?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
-        let input = vec![0; READ_BYTES + job.payload as usize];
-        Ok(Self { stream, input, start: 0, end: 0, length: B::length })
+        let input = vec![0; READ_BYTES + frame_bytes];
+        Ok(Self { stream, input, start: 0, end: 0, length })
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
@@ -127,20 +129,31 @@ pub fn run(job: &Job) -> Result<()> {
 }
 
 fn race<B: Bare>(bare: &B, endpoint: &Endpoint, job: &Job) -> Result<Duration> {
-    let mut producer = Socket::open::<B>(endpoint, job)?;
+    let open = || Socket::open(endpoint, job.payload as usize, B::length);
+    let mut producer = open()?;
     let publish = bare.open_producer(&mut producer)?;
-    let mut consumer = Socket::open::<B>(endpoint, job)?;
+    let mut consumer = open()?;
     bare.open_consumer(&mut consumer)?;
-    let began = Instant::now();
-    let took = thread::scope(|scope| {
-        let consuming = scope.spawn(|| consume(bare, &mut consumer, job).map(|()| began.elapsed()));
-        produce::<B>(&mut producer, &publish, job)?;
+    let took = side_by_side(
         // Left idle while the consumer catches up, it would miss the broker's pings.
-        B::close(&mut producer)?;
-        consuming.join().map_err(|_| anyhow!("the consumer panicked"))?
-    })?;
+        || produce::<B>(&mut producer, &publish, job).and_then(|()| B::close(&mut producer)),
+        || consume(bare, &mut consumer, job),
+    )?;
     B::close(&mut consumer)?;
     Ok(took)
+}
+
+/// Gives the time until the consumer has finished.
+fn side_by_side(
+    produce: impl FnOnce() -> Result<()>,
+    consume: impl FnOnce() -> Result<()> + Send,
+) -> Result<Duration> {
+    let began = Instant::now();
+    thread::scope(|scope| {
+        let consuming = scope.spawn(|| consume().map(|()| began.elapsed()));
+        produce()?;
+        consuming.join().map_err(|_| anyhow!("the consumer panicked"))?
+    })
 }
 
 fn produce<B: Bare>(socket: &mut Socket, publish: &[u8], job: &Job) -> Result<()> {

@@ -25,7 +25,11 @@ const KEPT_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The connection is taken out while in use, so that a call that is given up takes it along.
 #[derive(Default)]
-pub struct Control(Mutex<Option<(Wire, Instant)>>);
+pub struct Control {
+    kept: Mutex<Option<(Wire, Instant)>>,
+    /// What the broker called itself when it was last dialled.
+    pub product: Mutex<String>,
+}
 
 impl Control {
     /// Makes a request that is safe to repeat. `None` means that what it names is missing.
@@ -34,7 +38,7 @@ impl Control {
         dialer: &Dialer,
         request: AMQPClass,
     ) -> Result<Option<AMQPClass>, BrokerError> {
-        let kept = lock(&self.0).take().filter(|(_, used)| used.elapsed() < MAX_IDLE);
+        let kept = lock(&self.kept).take().filter(|(_, used)| used.elapsed() < MAX_IDLE);
         if let Some((mut wire, _)) = kept
             // Otherwise its node may have restarted or frozen since the last call.
             && let Ok(Ok(answer)) = timeout(KEPT_PATIENCE, wire.ask(CHANNEL, request.clone())).await
@@ -43,6 +47,7 @@ impl Control {
         }
         let options = ConnectOptions::direct("ackcheck", Duration::ZERO);
         let mut wire = Wire::open(dialer, &options).await?;
+        lock(&self.product).clone_from(&wire.server().product);
         wire.ask(CHANNEL, open_channel()).await?;
         let answer = wire.ask(CHANNEL, request).await?;
         self.conclude(wire, answer).await
@@ -66,7 +71,7 @@ impl Control {
             }
             _ => return Err(BrokerError::Unreachable("the broker answered out of turn".into())),
         };
-        *lock(&self.0) = Some((wire, Instant::now()));
+        *lock(&self.kept) = Some((wire, Instant::now()));
         outcome
     }
 }

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use super::{
     control::Control,
     layout::{self, dead_letter_queue},
-    management::Management,
+    management::{Management, release},
     properties,
     wire::Wire,
 };
@@ -31,6 +31,7 @@ use crate::{
         transport::{Dialer, Stream},
     },
     model::policy::{Counters, Policy},
+    sync::lock,
 };
 
 /// The broker waits this long for a quorum queue's leader, and then reports zeros.
@@ -40,6 +41,8 @@ const LEADERLESS_PATIENCE: Duration = Duration::from_secs(1);
 /// How long it waits for a broker that is only slow to prove that a queue is empty.
 const PROOF_PATIENCE: Duration = Duration::from_secs(10);
 const PROOF_INTERVAL: Duration = Duration::from_millis(50);
+/// Before this release of RabbitMQ, a message that is given back is ready at once.
+const FIRST_TO_DELAY: (u32, u32) = (4, 3);
 
 pub const CAPABILITIES: Capabilities = Capabilities {
     nack: NackEffect::Requeues,
@@ -192,8 +195,13 @@ impl Topology for AmqpDriver {
     }
 
     async fn policy(&self, queue: &str) -> Result<Policy, BrokerError> {
-        let Some(management) = &self.management else { return Ok(Policy::default()) };
-        management.policy(queue).await
+        if let Some(management) = &self.management {
+            return management.policy(queue).await;
+        }
+        self.look_up(queue).await?;
+        let version = lock(&self.control.product).strip_prefix("RabbitMQ ").and_then(release);
+        let cannot_delay = version.is_some_and(|version| version < FIRST_TO_DELAY);
+        Ok(Policy { redelivery_delay_ms: cannot_delay.then_some(0), ..Policy::default() })
     }
 
     async fn dead_letters(&self, queue: &str) -> Result<Option<DeadLetterSource>, BrokerError> {

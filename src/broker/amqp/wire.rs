@@ -133,6 +133,10 @@ impl Wire {
         Ok(wire)
     }
 
+    pub fn server(&self) -> &ServerInfo {
+        &self.connection.server
+    }
+
     pub fn into_link(self) -> Link {
         self.connection.into_link(|events| AmqpSession::new(self.frame_bytes, events))
     }

@@ -31,7 +31,7 @@ fn the_option_names_its_route_or_takes_the_sink() {
         assert!(commands(workers).unwrap_err().contains(cause), "{workers:?}");
     }
     // An outage cannot be told from a crash of the user's worker.
-    for source in Source::shipped().into_iter().filter(|it| it.name != "soak") {
+    for source in Source::shipped().unwrap().into_iter().filter(|it| it.name != "soak") {
         let route = load(&source, &[]).unwrap().info.routes.remove(0).name;
         load(&source, &[&format!("{route}=run")]).unwrap();
     }
