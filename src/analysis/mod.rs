@@ -75,18 +75,12 @@ impl RunAnalysis {
     }
 
     fn load_history(run_dir: &Path) -> Result<Self, LoadError> {
-        let (info, mut reader) = open(run_dir)?;
+        let (info, reader) = open(run_dir)?;
         let mut analysis = Self::new(Arc::new(info)).map_err(LoadError::Impossible)?;
-        loop {
-            match reader.next_record() {
-                Ok(Some(record)) => analysis.apply(&record),
-                Ok(None) => return Ok(analysis),
-                Err(why) => {
-                    analysis.judge.damage.get_or_insert_with(|| why.to_string());
-                    return Ok(analysis);
-                }
-            }
+        if let Err(why) = reader.read_ahead(|record| analysis.apply(record)) {
+            analysis.judge.damage.get_or_insert_with(|| why.to_string());
         }
+        Ok(analysis)
     }
 
     /// Reads the history again for these messages' timelines, as far as it is undamaged.

@@ -145,7 +145,7 @@ impl<'a> Route<'a> {
         self.subscriptions.iter().filter(|subscription| subscription.is_live())
     }
 
-    pub fn lives(&self) -> impl Iterator<Item = (MessageId, &'a Life)> {
+    pub fn lives(&self) -> impl Iterator<Item = (MessageId, Life)> {
         let (ledger, id) = (self.case.ledger, self.id);
         let own = ledger.lineage.planned(self.case.index).filter(move |(route, _)| *route == id);
         own.flat_map(|(_, ids)| ids).filter_map(|message| Some((message, ledger.life(message)?)))

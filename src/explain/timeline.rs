@@ -252,7 +252,7 @@ impl<'a> Tracer<'a> {
 
     pub fn finish(mut self) -> Timeline {
         let (ledger, lineage) = (self.ledger, &self.ledger.lineage);
-        let life = ledger.life(self.message).copied().unwrap_or_default();
+        let life = ledger.life(self.message).unwrap_or_default();
         let route = &ledger.info.routes[lineage.route(self.message)];
         let audited = ledger.closed.get(self.phase).is_some_and(|it| it.audit.unfinished.is_none());
         if let Some(resumed) = self.last.front_mut() {

@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-/// Events about single messages have not changed, and need not come here.
 pub fn upgrade(record: &mut Value) {
     let Some(event) = record.get_mut(1).and_then(Value::as_object_mut) else { return };
     for (name, fields) in event.iter_mut() {

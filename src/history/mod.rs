@@ -7,6 +7,7 @@ mod format_1;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod usual;
 mod writer;
 
 pub use reader::{HistoryError, Reader};

@@ -1,10 +1,14 @@
 //! Streams a history back, one record at a time.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::{
+    io::{self, BufRead, BufReader, Read},
+    sync::mpsc::sync_channel,
+    thread,
+};
 
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::format_1;
+use super::{format_1, usual};
 use crate::model::{
     event::Record,
     identity::MessageId,
@@ -15,6 +19,8 @@ use crate::model::{
 const MAX_LINE_BYTES: u64 = 16 << 20;
 /// The same for a frame that asks for a window above 8 MiB.
 const MAX_WINDOW_LOG: u32 = 23;
+const BATCH_RECORDS: usize = 4096;
+const WAITING_BATCHES: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum HistoryError {
@@ -55,22 +61,56 @@ impl<R: Read> Reader<R> {
     }
 
     /// `None` once the whole file has been read and its checksum verified.
+    #[inline]
     pub fn next_record(&mut self) -> Result<Option<Record>, HistoryError> {
+        if let Some((record, length)) = usual::read(self.lines.buffer()) {
+            self.lines.consume(length);
+            self.line_number += 1;
+            return Ok(Some(record));
+        }
         self.next_line()?.then(|| self.record()).transpose()
     }
 
-    /// As [`Self::next_record`], but it skips the events of other messages without parsing them.
+    /// Gives every record to `take`, while another thread reads those that follow.
+    pub fn read_ahead(mut self, mut take: impl FnMut(&Record)) -> Result<(), HistoryError>
+    where
+        R: Send,
+    {
+        let (sender, batches) = sync_channel(WAITING_BATCHES);
+        let read = move || loop {
+            let mut batch = Vec::with_capacity(BATCH_RECORDS);
+            let end = loop {
+                match self.next_record() {
+                    Ok(Some(record)) => batch.push(record),
+                    end => break Some(end.map(drop)),
+                }
+                if batch.len() == BATCH_RECORDS {
+                    break None;
+                }
+            };
+            if sender.send(batch).is_err() || end.is_some() {
+                return end.unwrap_or(Ok(()));
+            }
+        };
+        thread::scope(|scope| {
+            let reading = scope.spawn(read);
+            batches.into_iter().for_each(|batch| batch.iter().for_each(&mut take));
+            reading.join().expect("reading does not panic")
+        })
+    }
+
+    /// As [`Self::next_record`], but it skips the events of other messages.
     pub fn next_about(&mut self, messages: &[MessageId]) -> Result<Option<Record>, HistoryError> {
-        while self.next_line()? {
-            if message_of(&self.line).is_none_or(|message| messages.contains(&message)) {
-                return self.record().map(Some);
+        while let Some(record) = self.next_record()? {
+            if record.1.message().is_none_or(|message| messages.contains(&message)) {
+                return Ok(Some(record));
             }
         }
         Ok(None)
     }
 
     fn record(&self) -> Result<Record, HistoryError> {
-        if self.format == FORMAT || message_of(&self.line).is_some() {
+        if self.format == FORMAT {
             return self.parse();
         }
         let mut record = self.parse()?;
@@ -92,13 +132,4 @@ impl<R: Read> Reader<R> {
     fn damaged(&self, reason: &io::Error) -> HistoryError {
         HistoryError::Damaged { line: self.line_number, reason: reason.to_string() }
     }
-}
-
-/// Only an event about one message is stored as a list, and the message's id comes first in it.
-fn message_of(line: &[u8]) -> Option<MessageId> {
-    let value = &line[line.iter().position(|&byte| byte == b':')? + 1..];
-    let list = value.strip_prefix(b"[")?;
-    let digits = list.strip_prefix(b"[").unwrap_or(list);
-    let end = digits.iter().position(|byte| !byte.is_ascii_digit())?;
-    str::from_utf8(&digits[..end]).ok()?.parse().ok()
 }

@@ -9,6 +9,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
+use super::usual;
 use crate::model::{event::Record, run::RunInfo};
 
 const BATCH_RECORDS: usize = 4096;
@@ -70,8 +71,10 @@ fn write_batches(
     for batch in batches {
         lines.clear();
         for record in &batch {
-            serde_json::to_writer(&mut lines, record)?;
-            lines.push(b'\n');
+            if usual::write(record, &mut lines).is_none() {
+                serde_json::to_writer(&mut lines, record)?;
+                lines.push(b'\n');
+            }
         }
         encoder.write_all(&lines)?;
         encoder.flush()?;

@@ -1,13 +1,10 @@
 //! What is remembered about each message and each of its copies. Its size is fixed, so memory
 //! follows messages and copies, never deliveries.
 
-use rustc_hash::FxHashMap;
-
-use super::Inconsistent;
-use crate::model::{envelope::Stamp, event::ConsumerId, identity::MessageId};
+use crate::model::event::ConsumerId;
 
 /// The account of one message.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Life {
     /// The intended send time. Six bytes of microseconds last for years.
     sent_us: [u8; 6],
@@ -15,7 +12,7 @@ pub struct Life {
     pub deliveries: u32,
     pub executions: u32,
     flags: u16,
-    first: CopyState,
+    pub(super) first: CopyState,
 }
 
 /// Where an expected message ended.
@@ -42,7 +39,7 @@ impl Life {
     pub const ON_QUEUE: u16 = 1 << 6;
     pub const DEAD: u16 = 1 << 7;
     /// An ack of a copy other than the first was never seen to fail.
-    const LATER_ACK_STANDS: u16 = 1 << 8;
+    pub(super) const LATER_ACK_STANDS: u16 = 1 << 8;
     /// A publisher took a write of it for acceptance.
     pub const ASSUMED: u16 = 1 << 9;
     /// A worker gave it back, and it has not been delivered since.
@@ -123,7 +120,7 @@ impl Life {
 }
 
 /// The account of one copy.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct CopyState {
     /// The consumer that it was last delivered to, if it has arrived.
     pub holder: ConsumerId,
@@ -163,7 +160,7 @@ impl CopyState {
     /// It was never confirmed, and another copy may make up for it.
     pub const DISPENSABLE: u8 = 1 << 5;
     /// It was open when its phase closed.
-    const LEFT_OPEN: u8 = 1 << 6;
+    pub const LEFT_OPEN: u8 = 1 << 6;
     /// A fault came between an ack and its effect. If the copy is nowhere, the ack took after all.
     pub const ACK_INTERRUPTED: u8 = 1 << 7;
 
@@ -186,96 +183,30 @@ impl CopyState {
         u64::from(self.touched_ms) * 1000
     }
 
-    fn is_acked(&self) -> bool {
+    pub fn is_acked(&self) -> bool {
         self.standing_acks > 0 || self.is(Self::ACK_INTERRUPTED)
     }
 
-    fn is_owed(&self) -> bool {
+    pub fn is_owed(&self) -> bool {
         self.is(Self::OPEN | Self::LEFT_OPEN) && !self.is(Self::DISPENSABLE) && !self.is_acked()
     }
 }
 
-/// Lives are made a page at a time, so that a plan costs nothing until its messages are sent.
-const PAGE: usize = 1024;
-
-pub(super) struct Lives {
-    total: u32,
-    pages: Vec<Vec<Life>>,
-    untouched: Life,
-    /// Most messages have one copy, which lives inline.
-    later_copies: FxHashMap<Stamp, CopyState>,
+/// What tells apart the lives of messages that have all gone the same way.
+#[derive(Clone, Copy)]
+pub(super) struct Particulars {
+    sent_us: [u8; 6],
+    holder: ConsumerId,
+    touched_ms: u32,
 }
 
-impl Lives {
-    pub fn new(total: u32) -> Self {
-        let pages = vec![Vec::new(); (total as usize).div_ceil(PAGE)];
-        Self { total, pages, untouched: Life::default(), later_copies: FxHashMap::default() }
+impl Life {
+    pub(super) fn particulars(&self) -> Particulars {
+        let CopyState { holder, touched_ms, .. } = self.first;
+        Particulars { sent_us: self.sent_us, holder, touched_ms }
     }
 
-    pub fn get(&self, message: MessageId) -> Option<&Life> {
-        let (page, offset) = (message as usize / PAGE, message as usize % PAGE);
-        (message < self.total).then(|| self.pages[page].get(offset).unwrap_or(&self.untouched))
-    }
-
-    pub fn life(&mut self, message: MessageId) -> Result<&mut Life, Inconsistent> {
-        if message >= self.total {
-            return Err(Inconsistent("a message"));
-        }
-        let page = &mut self.pages[message as usize / PAGE];
-        if page.is_empty() {
-            *page = vec![Life::default(); PAGE];
-        }
-        Ok(&mut page[message as usize % PAGE])
-    }
-
-    pub fn copy(&mut self, stamp: Stamp) -> Result<&mut CopyState, Inconsistent> {
-        if stamp.copy == 0 {
-            return Ok(&mut self.life(stamp.message)?.first);
-        }
-        self.life(stamp.message)?;
-        Ok(self.later_copies.entry(stamp).or_default())
-    }
-
-    /// Every copy that anything has happened to, and some that nothing has.
-    pub fn copies(&self) -> impl Iterator<Item = (Stamp, &CopyState)> {
-        let firsts = self.pages.iter().zip((0..).step_by(PAGE)).flat_map(|(page, first)| {
-            page.iter()
-                .zip(first..)
-                .map(|(life, message)| (Stamp { message, copy: 0 }, &life.first))
-        });
-        firsts.chain(self.later_copies.iter().map(|(stamp, copy)| (*stamp, copy)))
-    }
-
-    /// Lets [`Life::state`] see the later copies, as they stand now.
-    pub fn gather_copies(&mut self) {
-        for clearing in [true, false] {
-            for (&Stamp { message, .. }, copy) in &self.later_copies {
-                let life = &mut self.pages[message as usize / PAGE][message as usize % PAGE];
-                if clearing {
-                    life.lower(Life::LATER_ACK_STANDS | Life::COPY_MISSING);
-                    continue;
-                }
-                if copy.is_acked() {
-                    life.set(Life::LATER_ACK_STANDS);
-                }
-                if copy.is_owed() || life.first.is_owed() {
-                    life.set(Life::COPY_MISSING);
-                }
-            }
-        }
-    }
-
-    /// Forgets what a closed phase left unfinished, so that the next one does not wait for it.
-    pub fn close(&mut self) {
-        let firsts = self.pages.iter_mut().flatten().map(|life| {
-            life.lower(Life::UNWORKED);
-            &mut life.first
-        });
-        for copy in firsts.chain(self.later_copies.values_mut()) {
-            if copy.put(CopyState::OPEN, false) {
-                copy.put(CopyState::LEFT_OPEN, true);
-            }
-            copy.put(CopyState::WORKING, false);
-        }
+    pub(super) fn with(self, Particulars { sent_us, holder, touched_ms }: Particulars) -> Self {
+        Self { sent_us, first: CopyState { holder, touched_ms, ..self.first }, ..self }
     }
 }

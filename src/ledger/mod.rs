@@ -14,6 +14,7 @@ mod forward;
 mod gate;
 mod licence;
 mod life;
+mod lives;
 mod merge;
 mod outage;
 mod parked;
@@ -38,8 +39,8 @@ pub use excuse::ExcuseSummary;
 pub use faults::FaultRecord;
 pub use forward::Arrival;
 pub use gate::Trace;
-use life::Lives;
 pub use life::{Life, State};
+use lives::Lives;
 pub use parked::Stray;
 pub use phase::{Phase, Repeats, RouteTally};
 pub use promise::Submissions;
@@ -267,7 +268,7 @@ impl Ledger {
         Ok(())
     }
 
-    pub fn life(&self, message: MessageId) -> Option<&Life> {
+    pub fn life(&self, message: MessageId) -> Option<Life> {
         self.lives.get(message)
     }
 

@@ -62,7 +62,7 @@ impl Ledger {
 
     fn is_stray(&self, record: &ForwardRecord) -> bool {
         let Forward { message, effect, .. } = record.sent;
-        let life = |id| self.lives.get(id).copied().unwrap_or_default();
+        let life = |id| self.lives.get(id).unwrap_or_default();
         let lacks_work =
             self.info.routes[self.lineage.route(message)].evidence && life(message).executions == 0;
         let lacks_child = || self.lineage.children(message).any(|it| !life(it).is(Life::PUBLISHED));

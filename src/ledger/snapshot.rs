@@ -180,7 +180,7 @@ impl Ledger {
         let open = self.lives.copies().filter(|(_, copy)| copy.is(CopyState::OPEN));
         for (stamp, copy) in open.take(self.phase.open_copies as usize) {
             let route = self.lineage.route(stamp.message);
-            let pending = self.pending_copy(stamp, copy, route);
+            let pending = self.pending_copy(stamp, &copy, route);
             backlogs[route].0[pending.wait as usize] += 1;
             let oldest = &mut oldest[pending.wait as usize];
             oldest.push(pending);
@@ -194,7 +194,7 @@ impl Ledger {
     }
 
     fn pending_copy(&self, stamp: Stamp, copy: &CopyState, route: RouteId) -> PendingCopy {
-        let life = self.lives.get(stamp.message).copied().unwrap_or_default();
+        let life = self.lives.get(stamp.message).unwrap_or_default();
         let touched_us = copy.touched_us();
         let due_us = touched_us.saturating_add(self.route_delay_ms(route).saturating_mul(1000));
         let is_released = copy.custody == Custody::Released;

@@ -278,7 +278,7 @@ impl Ledger {
                 let lost = audited && life.is_surely_lost(self.info.routes[route].evidence);
                 let is_submitted = self.is_submitted(id);
                 routes[route]
-                    .count(life, lost, is_submitted, |metric| self.phase.sample(metric, id));
+                    .count(&life, lost, is_submitted, |metric| self.phase.sample(metric, id));
                 let metrics = [Metric::WorstDeliveries, Metric::WorstExecutions];
                 for (index, count) in [life.deliveries, life.executions].into_iter().enumerate() {
                     if count > worst[index] {

@@ -1,6 +1,6 @@
 //! The headers that carry a message's identity and checksum.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Write};
 
 use super::{forward::ForwardId, identity::MessageId};
 
@@ -42,11 +42,14 @@ impl Label {
     }
 
     pub fn headers(self, run: &str, body: &[u8]) -> Vec<(Cow<'static, str>, String)> {
-        let checksum = self.checksum(body);
-        let label = match self {
-            Self::Copy(Stamp { message, copy }) => format!("{message}.{copy}.{checksum:x}"),
-            Self::Forward(message, number) => format!("{message}.f{number}.{checksum:x}"),
+        let (kind, number) = match self {
+            Self::Copy(stamp) => (".", stamp.copy),
+            Self::Forward(_, number) => (".f", number),
         };
+        let mut label = String::with_capacity(32);
+        let [mut first, mut second] = [itoa::Buffer::new(); 2];
+        label.extend([first.format(self.message()), kind, second.format(number)]);
+        let _ = write!(label, ".{:x}", self.checksum(body));
         vec![(STAMP_HEADER.into(), label), (RUN_HEADER.into(), run.to_owned())]
     }
 

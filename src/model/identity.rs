@@ -3,7 +3,7 @@
 //! Messages are numbered densely, a generation at a time, so that a message's route, parent,
 //! children and name are arithmetic and the ledger can be an array.
 
-use std::{fmt::Write, ops::Range};
+use std::ops::Range;
 
 use super::{
     run::{Batch, RouteInfo, RunInfo},
@@ -93,6 +93,7 @@ impl Lineage {
         self.generations.last().map_or(0, |last| last.ids.end)
     }
 
+    #[inline]
     fn locate(&self, id: MessageId) -> (usize, &Generation, u32) {
         let index = self.generations.partition_point(|generation| generation.ids.end <= id);
         let generation = &self.generations[index];
@@ -114,6 +115,7 @@ impl Lineage {
         self.roots.partition_point(|&root| self.generations[root].ids.start <= id) - 1
     }
 
+    #[inline]
     pub fn route(&self, id: MessageId) -> RouteId {
         self.locate(id).1.route
     }
@@ -172,13 +174,14 @@ impl Lineage {
 
     pub fn write_name(&self, id: MessageId, out: &mut String) {
         let (_, generation, offset) = self.locate(id);
-        let _ = match self.parent(id).zip(generation.siblings) {
+        let (letter, number) = match self.parent(id).zip(generation.siblings) {
             Some((parent, siblings)) => {
                 self.write_name(parent, out);
-                write!(out, "/c{}", offset % siblings + 1)
+                ("/c", offset % siblings + 1)
             }
-            None => write!(out, "w{}", generation.first_wave + offset + 1),
+            None => ("w", generation.first_wave + offset + 1),
         };
+        out.extend([letter, itoa::Buffer::new().format(number)]);
     }
 
     /// The reverse of [`Self::name`].

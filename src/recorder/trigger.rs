@@ -46,6 +46,9 @@ impl Triggers {
 
     /// Fires each trigger that is met while its target has work.
     pub fn fire(&mut self, ledger: &Ledger, now_us: u64) {
+        if self.armed.is_empty() {
+            return;
+        }
         let over = |waiting: &mut Waiting| {
             waiting.fired.is_closed()
                 || waiting.trigger.is_met(ledger, now_us - waiting.since_us)

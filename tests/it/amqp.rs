@@ -203,7 +203,9 @@ async fn with_only_the_messaging_port_a_zero_is_unknown() {
     let endpoint = Endpoint { admin_url: None, ..broker.clone() };
     // A quorum queue answers zero whenever it takes a quarter of a second.
     let queue = TestQueue::declare(&endpoint, Some("classic")).await;
-    assert_eq!(queue.driver.policy(&queue.name).await, Ok(Policy::default()));
+    // The version alone says that nothing is delayed.
+    let known = Policy { redelivery_delay_ms: Some(0), ..Policy::default() };
+    assert_eq!(queue.driver.policy(&queue.name).await, Ok(known));
     assert_eq!(queue.driver.counters(&queue.name).await, Ok(Counters::default()));
     queue.fill(0..3).await;
     assert_eq!(queue.driver.counters(&queue.name).await.unwrap().ready, Some(3));

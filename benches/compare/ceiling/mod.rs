@@ -32,7 +32,7 @@ const CLIENTS: [(&str, Race); 6] = [
     ("amqp", |endpoint, job| race(&amqp::Amqp(job), endpoint, job)),
     ("pulsar", |endpoint, job| race(&pulsar::Pulsar(job), endpoint, job)),
     ("redis", |endpoint, job| race(&redis::Redis::new(job), endpoint, job)),
-    ("nats", |endpoint, job| race(&nats::Nats(job), endpoint, job)),
+    ("nats", |endpoint, job| race(&nats::Nats::new(job), endpoint, job)),
     ("kafka", kafka::race),
 ];
 
@@ -55,7 +55,7 @@ trait Bare: Sync {
     fn acknowledge(&self, frame: &[u8], out: &mut Vec<u8>) -> Result<bool>;
 
     /// Appends whatever else lets the broker send this many more.
-    fn credit(_deliveries: u32, _out: &mut Vec<u8>) {}
+    fn credit(&self, _deliveries: u32, _out: &mut Vec<u8>) {}
 
     /// Returns once the broker has read every ack.
     fn close(socket: &mut Socket) -> Result<()>;
@@ -183,7 +183,7 @@ fn consume<B: Bare>(bare: &B, socket: &mut Socket, job: &Job) -> Result<()> {
             deliveries += u32::from(bare.acknowledge(frame, &mut out)?);
         }
         if deliveries > 0 {
-            B::credit(deliveries, &mut out);
+            bare.credit(deliveries, &mut out);
         }
         socket.write(&out)?;
         out.clear();

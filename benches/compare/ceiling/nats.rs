@@ -1,14 +1,24 @@
 //! NATS JetStream, with a pull consumer that has its stream's name.
 
+use std::sync::OnceLock;
+
 use ackcheck::broker::shipped::{PASSWORD, USER};
 use anyhow::{Context, Result, ensure};
 
 use super::{Bare, Socket, body, headers};
 use crate::Job;
 
-pub struct Nats<'a>(pub &'a Job);
+pub struct Nats<'a> {
+    job: &'a Job,
+    /// A pull, up to its size.
+    pull: OnceLock<String>,
+}
 
-impl Nats<'_> {
+impl<'a> Nats<'a> {
+    pub fn new(job: &'a Job) -> Self {
+        Self { job, pull: OnceLock::new() }
+    }
+
     fn log_in(socket: &mut Socket) -> Result<()> {
         let login =
             format!(r#""user":"{USER}","pass":"{PASSWORD}","headers":true,"verbose":false"#);
@@ -19,7 +29,7 @@ impl Nats<'_> {
     }
 
     fn stream(&self) -> String {
-        self.0.queue.replace('.', "_")
+        self.job.queue.replace('.', "_")
     }
 }
 
@@ -55,8 +65,8 @@ impl Bare for Nats<'_> {
 
     fn open_producer(&self, socket: &mut Socket) -> Result<Vec<u8>> {
         Self::log_in(socket)?;
-        let own = headers(self.0).into_iter().map(|(name, value)| format!("{name}: {value}\r\n"));
-        let (block, body) = (format!("NATS/1.0\r\n{}\r\n", String::from_iter(own)), body(self.0));
+        let own = headers(self.job).into_iter().map(|(name, value)| format!("{name}: {value}\r\n"));
+        let (block, body) = (format!("NATS/1.0\r\n{}\r\n", String::from_iter(own)), body(self.job));
         let (stream, port, size) = (self.stream(), socket.port()?, block.len() + body.len());
         let head = format!("HPUB {stream} bare.{port} {} {size}\r\n{block}", block.len());
         Ok([head.as_bytes(), &body, b"\r\n"].concat())
@@ -70,12 +80,18 @@ impl Bare for Nats<'_> {
         Ok(before + u64::from(is_answer))
     }
 
-    /// One pull asks for all of them, so only the socket limits what is on its way.
     fn open_consumer(&self, socket: &mut Socket) -> Result<()> {
         Self::log_in(socket)?;
-        let (stream, port, all) = (self.stream(), socket.port()?, self.0.messages.to_string());
-        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{stream}.{stream}");
-        socket.write(format!("PUB {subject} bare.{port} {}\r\n{all}\r\n", all.len()).as_bytes())
+        let (stream, port, mut out) = (self.stream(), socket.port()?, Vec::new());
+        self.pull
+            .get_or_init(|| format!("PUB $JS.API.CONSUMER.MSG.NEXT.{stream}.{stream} bare.{port}"));
+        self.credit(self.job.window.into(), &mut out);
+        socket.write(&out)
+    }
+
+    fn credit(&self, deliveries: u32, out: &mut Vec<u8>) {
+        let (pull, count) = (self.pull.get().map_or("", String::as_str), deliveries.to_string());
+        out.extend(format!("{pull} {}\r\n{count}\r\n", count.len()).bytes());
     }
 
     fn acknowledge(&self, frame: &[u8], out: &mut Vec<u8>) -> Result<bool> {

@@ -69,7 +69,7 @@ impl Bare for Pulsar<'_> {
         };
         call(socket, Op::Subscribe(subscribe))?;
         let mut out = Vec::new();
-        Self::credit(self.0.window.into(), &mut out);
+        self.credit(self.0.window.into(), &mut out);
         socket.write(&out)
     }
 
@@ -82,7 +82,7 @@ impl Bare for Pulsar<'_> {
         Ok(true)
     }
 
-    fn credit(permits: u32, out: &mut Vec<u8>) {
+    fn credit(&self, permits: u32, out: &mut Vec<u8>) {
         put(out, Op::Flow(proto::Flow { consumer_id: ID, permits }));
     }
 

@@ -7,7 +7,7 @@ use amq_protocol::{
     protocol::BasicProperties,
     types::AMQPValue,
 };
-use bytes::{Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use rustc_hash::FxHashMap;
 
 use super::properties;
@@ -100,6 +100,15 @@ impl Framing {
         self.partial_bytes -= partial.bytes.len();
         Ok(self.partial.remove(&channel).map(|whole| whole.bytes))
     }
+}
+
+/// The codec would copy the part twice.
+pub fn write_body(out: &mut BytesMut, channel: u16, part: &[u8]) {
+    out.put_u8(BODY);
+    out.put_u16(channel);
+    out.put_u32(part.len() as u32);
+    out.extend_from_slice(part);
+    out.put_u8(END);
 }
 
 fn frame_bytes(frame: &[u8]) -> usize {

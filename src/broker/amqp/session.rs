@@ -139,7 +139,7 @@ impl AmqpSession {
         let header = AMQPContentHeader { class_id, body_size, properties };
         self.output.frame(&AMQPFrame::Header(PUBLISHING, header))?;
         for part in message.body.chunks(self.frame_bytes - framing::OVERHEAD_BYTES) {
-            self.output.frame(&AMQPFrame::Body(PUBLISHING, part.to_vec()))?;
+            framing::write_body(&mut self.output.bytes, PUBLISHING, part);
         }
         self.confirms.get_or_insert_default().expect(message, token);
         Ok(())

@@ -1,7 +1,8 @@
 //! A link's publishes. Whatever has gathered goes out as one request to each leader.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    borrow::Cow,
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::SystemTime,
 };
@@ -15,6 +16,7 @@ use kafka_protocol::{
         produce_request::{PartitionProduceData, TopicProduceData},
     },
 };
+use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc::UnboundedReceiver, oneshot};
 
 use super::{
@@ -54,8 +56,10 @@ pub enum Waiter {
 impl Publish {
     pub fn of(message: Outgoing, token: Option<Token>) -> Self {
         let Outgoing { queue, headers, body, persistent, key, .. } = message;
-        let headers =
-            headers.into_iter().map(|(name, it)| (name.into_owned().into(), Some(it.into())));
+        let headers = headers.into_iter().map(|(name, value)| match name {
+            Cow::Borrowed(name) => (name.into(), Some(value.into())),
+            Cow::Owned(name) => (name.into(), Some(value.into())),
+        });
         let (key, headers) = (key.map(Into::into), headers.collect());
         let record = Record { key, value: Some(body), headers, ..Record::default() };
         Self { queue, record, is_replicated: persistent, waiter: Waiter::Caller(token) }
@@ -81,8 +85,8 @@ type Produced = (NodeId, Answer<ProduceResponse>, BTreeMap<i32, Vec<Waiter>>);
 
 struct Publisher {
     context: LinkContext,
-    topics: HashMap<Arc<str>, Topic>,
-    leaders: HashMap<NodeId, Leader>,
+    topics: FxHashMap<Arc<str>, Topic>,
+    leaders: FxHashMap<NodeId, Leader>,
     requests: FuturesUnordered<BoxFuture<'static, Produced>>,
 }
 

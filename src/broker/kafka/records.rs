@@ -21,6 +21,8 @@ const TRANSACTIONAL: i16 = 1 << 4;
 const CONTROL: i16 = 1 << 5;
 /// What a record or a header costs in memory, besides its bytes.
 const ITEM_BYTES: usize = 128;
+/// The usual size of a record's lengths and deltas.
+const RECORD_OVERHEAD_BYTES: usize = 16;
 const MALFORMED: &str = "a batch cannot be read: its records are malformed";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -133,8 +135,11 @@ impl Batch {
         let offset = self.number(0).checked_add(varint(&mut bytes)?)?;
         let (key, value) = (field(&mut bytes)?, field(&mut bytes)?);
         let count = usize::try_from(varint(&mut bytes)?).ok().filter(|&it| it <= most_headers)?;
-        let headers = (0..count).map(|_| Some((field(&mut bytes)??, field(&mut bytes)?)));
-        Some(Record { offset, timestamp_ms, key, value, headers: headers.collect::<Option<_>>()? })
+        let mut headers = Vec::with_capacity(count.min(bytes.len()));
+        for _ in 0..count {
+            headers.push((field(&mut bytes)??, field(&mut bytes)?));
+        }
+        Some(Record { offset, timestamp_ms, key, value, headers })
     }
 
     fn number(&self, at: usize) -> i64 {
@@ -161,7 +166,8 @@ impl Batch {
 
     /// Compressed as it was.
     pub fn write(&self, out: &mut BytesMut) -> Option<()> {
-        let (mut body, mut one) = (Vec::new(), Vec::new());
+        let size = self.records.iter().map(|it| it.size() + RECORD_OVERHEAD_BYTES).sum();
+        let (mut body, mut one) = (Vec::with_capacity(size), Vec::new());
         for record in &self.records {
             one.clear();
             one.push(0);
@@ -180,6 +186,7 @@ impl Batch {
             body = codec.deflate(&body)?;
         }
         let start = out.len();
+        out.reserve(RECORDS + body.len());
         out.extend_from_slice(&self.head);
         out.extend_from_slice(&body);
         let batch = &mut out[start..];

@@ -39,8 +39,15 @@ pub fn answer<T: DeserializeOwned>(op: &Op) -> Result<T, ApiError> {
     }
 }
 
+/// As [`answer`], with one pass over the usual one.
+pub fn pub_ack(op: &Op) -> Result<PubAck, ApiError> {
+    let usual = serde_json::from_slice(&op.body).ok().filter(|it: &PubAck| it.error.is_none());
+    usual.map_or_else(|| answer(op), Ok)
+}
+
 #[derive(Deserialize)]
 pub struct PubAck {
+    error: Option<serde::de::IgnoredAny>,
     #[serde(rename = "seq")]
     _sequence: u64,
     /// The stream has had this `Nats-Msg-Id`, and did not store the message.

@@ -1,6 +1,6 @@
 //! The NATS client protocol: a line for each operation, and a counted payload after some.
 
-use std::fmt::Write;
+use std::mem::replace;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::{Bytes, BytesMut};
@@ -65,7 +65,7 @@ pub struct Address<'a> {
 
 /// Cuts the next whole operation off the front of `input`. Errors quote none of it.
 pub fn cut(input: &mut BytesMut) -> Result<Option<Op>, String> {
-    let Some(end) = input.iter().take(MAX_LINE_BYTES).position(|&byte| byte == b'\n') else {
+    let Some(end) = memchr::memchr(b'\n', &input[..input.len().min(MAX_LINE_BYTES)]) else {
         return match input.len() < MAX_LINE_BYTES {
             true => Ok(None),
             false => Err(format!("a NATS line is longer than {MAX_LINE_BYTES} bytes")),
@@ -86,7 +86,7 @@ pub fn cut(input: &mut BytesMut) -> Result<Option<Op>, String> {
             header_bytes = size.ok_or_else(malformed)?;
         }
         let least = if verb == Verb::Msg { 2 } else { 1 };
-        if !(least..=least + 1).contains(&arguments.split_ascii_whitespace().count()) {
+        if !(least..=least + 1).contains(&words(arguments).count()) {
             return Err(malformed());
         }
         if payload_bytes > MAX_FRAME_BYTES {
@@ -110,6 +110,13 @@ pub fn cut(input: &mut BytesMut) -> Result<Option<Op>, String> {
     }))
 }
 
+/// An ack's subject is long, and this finds its end faster than a look at each byte.
+fn words(line: &str) -> impl Iterator<Item = &str> {
+    let (ends, mut start) = (memchr::memchr2_iter(b' ', b'\t', line.as_bytes()), 0);
+    let words = ends.chain([line.len()]).map(move |end| &line[replace(&mut start, end + 1)..end]);
+    words.filter(|word| !word.is_empty())
+}
+
 fn take_size(arguments: &mut &str) -> Option<usize> {
     let (rest, size) = arguments.rsplit_once([' ', '\t'])?;
     *arguments = rest.trim_ascii_end();
@@ -122,7 +129,7 @@ impl Op {
     }
 
     pub fn address(&self) -> Address<'_> {
-        let mut words = self.arguments().split_ascii_whitespace();
+        let mut words = words(self.arguments());
         let mut next = || words.next().unwrap_or_default();
         let subject = next();
         let sid = if self.verb == Verb::Msg { next() } else { "" };
@@ -157,7 +164,7 @@ pub fn read_headers(block: &[u8]) -> Vec<(String, String)> {
         String::from_utf8(BASE64_STANDARD.decode(word).ok()?).ok()
     };
     let text = String::from_utf8_lossy(block);
-    let pairs = text.split("\r\n").skip(1).filter_map(|line| line.split_once(':'));
+    let pairs = text.lines().skip(1).filter_map(|line| line.split_once(':'));
     let pairs = pairs.map(|(name, value)| (name, value.trim_ascii()));
     pairs
         .map(|(name, it)| (name.to_owned(), decoded(it).unwrap_or_else(|| it.to_owned())))
@@ -170,7 +177,9 @@ pub fn is_header_name(name: &str) -> bool {
 
 /// The block `kept`, which may be empty, with `added` in place of any header of the same name.
 pub fn write_headers(kept: &[u8], added: &[(impl AsRef<str>, String)]) -> Vec<u8> {
-    let mut block = [VERSION.as_bytes(), b"\r\n"].concat();
+    let mut block = Vec::with_capacity(kept.len() + 128);
+    block.extend_from_slice(VERSION.as_bytes());
+    block.extend_from_slice(b"\r\n");
     for line in kept.split_inclusive(|&byte| byte == b'\n').skip(1) {
         let name = line.split(|&byte| byte == b':').next().unwrap_or_default();
         if name.len() < line.len() && added.iter().all(|(it, _)| it.as_ref().as_bytes() != name) {
@@ -178,7 +187,7 @@ pub fn write_headers(kept: &[u8], added: &[(impl AsRef<str>, String)]) -> Vec<u8
         }
     }
     for (name, value) in added {
-        let is_plain = !value.contains(['\r', '\n'])
+        let is_plain = !value.bytes().any(|byte| matches!(byte, b'\r' | b'\n'))
             && !value.starts_with(ENCODED.0)
             && value.trim_ascii().len() == value.len();
         let word =
@@ -199,11 +208,14 @@ pub fn write(out: &mut BytesMut, to: Address, headers: &[u8], body: &[u8]) {
         out.extend_from_slice(word.as_bytes());
         out.extend_from_slice(b" ");
     }
+    let mut digits = itoa::Buffer::new();
     if !headers.is_empty() {
-        let _ = write!(out, "{} ", headers.len());
+        out.extend_from_slice(digits.format(headers.len()).as_bytes());
+        out.extend_from_slice(b" ");
     }
-    let _ = write!(out, "{}\r\n", headers.len() + body.len());
-    for part in [headers, body, b"\r\n"] {
+    for part in
+        [digits.format(headers.len() + body.len()).as_bytes(), b"\r\n", headers, body, b"\r\n"]
+    {
         out.extend_from_slice(part);
     }
 }

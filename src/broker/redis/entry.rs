@@ -41,6 +41,8 @@ impl fmt::Display for EntryId {
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub id: EntryId,
+    /// Its id as the broker spelled it.
+    name: Bytes,
     /// Names and values in turn.
     pub fields: Vec<Bytes>,
 }
@@ -50,14 +52,15 @@ impl Entry {
     pub fn all(list: &Value) -> impl Iterator<Item = Self> {
         list.items().iter().filter_map(|entry| {
             let fields = entry.item(1).items().iter().filter_map(Value::bytes).cloned();
-            let entry = Self { id: EntryId::of(entry.item(0))?, fields: fields.collect() };
+            let name = entry.item(0).bytes()?.clone();
+            let entry = Self { id: EntryId::parse(&name)?, name, fields: fields.collect() };
             (!entry.fields.is_empty()).then_some(entry)
         })
     }
 
     pub fn incoming(&self) -> Incoming {
         let Message { headers, body } = message(&self.fields);
-        Incoming { tag: Tag::Opaque(self.id.to_string().into()), headers, body }
+        Incoming { tag: Tag::Opaque(self.name.clone()), headers, body }
     }
 }
 

@@ -1,7 +1,7 @@
 //! RESP2 and RESP3. `redis-protocol` parses by recursion and always from the start, so a frame is
 //! first measured here, and reaches it only whole and within the limits.
 
-use bytes::{Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use redis_protocol::{resp2, resp3};
 
 const MAX_DEPTH: usize = 32;
@@ -213,14 +213,19 @@ pub fn line_length(bytes: &[u8]) -> Result<Option<usize>, String> {
     }
 }
 
-/// Appends a command.
+/// Appends a command. The library's encoder takes a logarithm for each length.
 pub fn write<A: AsRef<[u8]>>(output: &mut BytesMut, arguments: &[A]) {
-    use resp2::types::BorrowedFrame::{Array, BulkString};
-    let arguments = Vec::from_iter(arguments.iter().map(|it| BulkString(it.as_ref())));
-    let (frame, start) = (Array(&arguments), output.len());
-    output.resize(start + frame.encode_len(false), 0);
-    resp2::encode::encode_borrowed(&mut output[start..], &frame, false)
-        .expect("the buffer has the frame's length");
+    let head = |output: &mut BytesMut, kind: u8, size: usize| {
+        output.put_u8(kind);
+        output.extend_from_slice(itoa::Buffer::new().format(size).as_bytes());
+        output.extend_from_slice(b"\r\n");
+    };
+    head(output, b'*', arguments.len());
+    for argument in arguments.iter().map(AsRef::as_ref) {
+        head(output, b'$', argument.len());
+        output.extend_from_slice(argument);
+        output.extend_from_slice(b"\r\n");
+    }
 }
 
 pub fn command<A: AsRef<[u8]>>(arguments: &[A]) -> Bytes {

@@ -93,7 +93,8 @@ impl RedisSession {
     fn publish(&mut self, message: &Outgoing, token: Option<Token>) {
         self.publishes_unprompted |= self.reader.as_ref().is_none_or(|it| it.held.is_empty());
         let max_length = lock(&self.shared.max_lengths).get(&message.queue).map(u64::to_string);
-        let mut command = vec![b"XADD", message.queue.as_bytes()];
+        let mut command = Vec::with_capacity(7 + 2 * message.headers.len());
+        command.extend([b"XADD", message.queue.as_bytes()]);
         command.extend(max_length.iter().flat_map(|most| [b"MAXLEN", most.as_bytes()]));
         command.push(b"*");
         let headers = message.headers.iter();
@@ -122,13 +123,18 @@ impl RedisSession {
     }
 
     fn settle(&mut self, tag: &Tag, how: Settlement, token: Option<Token>) {
-        let (Some(id), Some(queue)) = (EntryId::of_tag(tag), self.queue.clone()) else {
+        let (Tag::Opaque(name), Some(id), Some(queue)) =
+            (tag, EntryId::of_tag(tag), self.queue.clone())
+        else {
             return self.events.refuse(token, "it names no entry of this link's queue".into());
         };
         let retry = *lock(&self.shared.retry);
         match (how, self.reader.as_mut().and_then(|reader| reader.held.remove(&id))) {
             (Settlement::Ack, _) => {
-                self.send(&["XACK", &queue, GROUP, &id.to_string()], Awaited::Ack(token));
+                self.send(
+                    &[b"XACK", queue.as_bytes(), GROUP.as_bytes(), name],
+                    Awaited::Ack(token),
+                );
             }
             (_, None) => self.events.refuse(token, "this link does not hold the entry".into()),
             (Settlement::Reject, Some(held)) => self.bury(&queue, &held.entry, "rejected", token),

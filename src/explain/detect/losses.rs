@@ -62,7 +62,7 @@ impl Circumstances {
                 undone
                     && life.deliveries == 1
                     && !life.is(Life::FAILED | Life::ON_QUEUE | Life::DEAD)
-                    && !was_cut_off(route, life)
+                    && !was_cut_off(route, &life)
             }),
         }
     }
@@ -151,9 +151,9 @@ pub fn lost(route: &Route) -> Vec<Suspect> {
     let (circumstances, mut groups) = (Circumstances::of(route), BTreeMap::<_, Group>::new());
     let witnessed = route.case.ledger.info.routes[route.id].evidence;
     for (message, life) in route.lives().filter(|(_, life)| life.is_surely_lost(witnessed)) {
-        let key = match strays::classify(route, message, life) {
+        let key = match strays::classify(route, message, &life) {
             Some((kind, sent)) => (kind, Some(sent)),
-            None => (circumstances.classify(route, message, life), None),
+            None => (circumstances.classify(route, message, &life), None),
         };
         let group = groups.entry(key).or_default();
         group.count += 1;

@@ -55,7 +55,7 @@ impl Rounds<'_> {
                 self.allow_for(WATCH);
                 if at.names_message {
                     let others = self.publish(OTHERS, None).await?;
-                    let is_acked = |life: &Life| life.is(Life::ACK_ISSUED);
+                    let is_acked = |life: Life| life.is(Life::ACK_ISSUED);
                     self.until(|it| {
                         it.read(|ledger| {
                             others

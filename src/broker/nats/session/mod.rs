@@ -32,7 +32,7 @@ enum Awaited {
     Publish(Option<Token>),
     Receipt(Receipt),
     /// With whether it was a request to make the consumer.
-    Consumer(Subscription, Token, bool),
+    Consumer(Box<Subscription>, Token, bool),
     /// The delivery that is to be settled once its copy is among the dead letters.
     DeadLetter(Bytes, Option<Token>),
     /// That every settlement before it has been applied.
@@ -94,7 +94,7 @@ impl NatsSession {
     fn request(&mut self, subject: &str, headers: &[u8], body: &[u8], awaited: Awaited) {
         self.serial += 1;
         self.awaited.insert(self.serial, awaited);
-        let reply = &format!("{}.{}", self.inbox, self.serial);
+        let reply = &[&self.inbox, ".", itoa::Buffer::new().format(self.serial)].concat();
         wire::write(&mut self.out, Address { subject, sid: "", reply }, headers, body);
     }
 
@@ -132,7 +132,9 @@ impl NatsSession {
                 receipt.arrived(&self.events)
             }
             Some(Awaited::Receipt(_)) => return Break(Err("the consumer is gone".into())),
-            Some(Awaited::Consumer(wanted, token, is_new)) => self.found(op, wanted, token, is_new),
+            Some(Awaited::Consumer(wanted, token, is_new)) => {
+                self.found(op, *wanted, token, is_new)
+            }
             Some(Awaited::DeadLetter(tag, token)) => self.dead_lettered(tag, token, stored(op)),
             Some(Awaited::Settled) => self.left()?,
         }
@@ -141,7 +143,7 @@ impl NatsSession {
 }
 
 fn stored(answer: &Op) -> Result<(), String> {
-    match state::answer(answer) {
+    match state::pub_ack(answer) {
         Ok(PubAck { duplicate: false, .. }) => Ok(()),
         Ok(_) => Err("the stream has had this Nats-Msg-Id, and dropped the message".into()),
         Err(why) if (why.code, why.err_code) == (503, 0) => {

@@ -72,7 +72,7 @@ impl NatsSession {
         let stream = names::stream(&wanted.queue).map_err(|why| why.to_string())?;
         let consumer = self.routes.of(&stream).consumer.unwrap_or_else(|| stream.clone());
         let subject = format!("{API}.CONSUMER.INFO.{stream}.{consumer}");
-        self.request(&subject, &[], &[], Awaited::Consumer(wanted, token, false));
+        self.request(&subject, &[], &[], Awaited::Consumer(wanted.into(), token, false));
         self.is_subscribing = true;
         Ok(())
     }
@@ -84,7 +84,7 @@ impl NatsSession {
                 let mut request = Rules { max_deliver: -1, ..self.rules }.consumer(&stream);
                 request["config"]["inactive_threshold"] = (LEFT_FOR.as_nanos() as u64).into();
                 let subject = format!("{API}.CONSUMER.DURABLE.CREATE.{stream}.{stream}");
-                let awaited = Awaited::Consumer(wanted, token, true);
+                let awaited = Awaited::Consumer(wanted.into(), token, true);
                 return self.request(&subject, &[], request.to_string().as_bytes(), awaited);
             }
             Err(why) => Err(why.description),
