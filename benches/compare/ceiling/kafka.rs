@@ -66,7 +66,7 @@ fn answer<R: Request>(socket: &mut Socket, version: i16) -> Result<R::Response> 
         if let Some(frame) = socket.next_frame() {
             let mut bytes = &frame[4..];
             ResponseHeader::decode(&mut bytes, R::Response::header_version(version))?;
-            return Ok(R::Response::decode(&mut bytes, version)?);
+            return R::Response::decode(&mut bytes, version);
         }
         socket.read()?;
     }
