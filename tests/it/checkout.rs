@@ -37,7 +37,7 @@ fn an_edit_of_a_scenario_or_a_configuration_is_used_with_no_build() {
     edit("scenarios/incidents/new.yaml", "colour: blue\n");
     assert!(run("incidents/new").exits(2).stderr.contains("colour"));
     edit("broker-config/artemis/broker.xml", "<open");
-    assert!(run("storm").exits(2).stderr.contains("not XML"));
+    assert!(run("storm").exits(4).stderr.contains("not XML"));
     std::thread::sleep(std::time::Duration::from_millis(20));
     edit("src/main.rs", "");
     assert!(run("storm").exits(4).stderr.contains("building"));
