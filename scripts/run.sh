@@ -10,7 +10,7 @@ target=${CARGO_TARGET_DIR:-$root/target}
 program=$target/release/ackcheck
 # Cargo would also rebuild for scenarios/ and broker-config/, which the program reads from here.
 export ACKCHECK_CHECKOUT=$root
-sources=("$root"/{src,templates,compose,build.rs,Cargo.toml,Cargo.lock})
+sources=("$root"/{src,crates,templates,compose,Cargo.toml,Cargo.lock})
 if [ ! -x "$program" ] || [ -n "$(find "${sources[@]}" -newer "$program")" ]; then
   # Cargo's own exit codes would read as a verdict.
   cargo build --release --locked --manifest-path "$root/Cargo.toml" --target-dir "$target" || exit 4

@@ -1,7 +1,6 @@
 //! Measures ackcheck beside a bare client and the brokers' own load tools.
 //! `docs/performance.md` describes the method.
 
-mod ceiling;
 mod harness;
 mod meter;
 mod peers;
@@ -11,6 +10,7 @@ mod table;
 use std::path::PathBuf;
 
 use ackcheck::{broker::shipped, host::Runtime};
+use ackcheck_bare::Job;
 use anyhow::Result;
 use clap::Parser;
 
@@ -62,21 +62,6 @@ enum Part {
     },
 }
 
-/// One measurement's load: each message is published once and consumed once.
-#[derive(serde::Serialize, serde::Deserialize)]
-struct Job {
-    broker: String,
-    url: String,
-    admin_url: Option<String>,
-    queue: String,
-    messages: u32,
-    payload: u32,
-    window: u16,
-    /// Whether the bare client makes the broker do what a run does: carry two headers, and answer
-    /// each ack where the protocol can.
-    laden: bool,
-}
-
 fn single_brokers() -> Vec<String> {
     shipped::ALL.iter().filter(|it| !it.is_cluster()).map(|it| it.name.to_owned()).collect()
 }
@@ -88,7 +73,7 @@ fn positive(text: &str) -> Result<u32, std::num::ParseIntError> {
 fn main() -> Result<()> {
     let options = Options::parse();
     match &options.part {
-        Some(Part::Ceiling { job }) => ceiling::run(&serde_json::from_str(job)?),
+        Some(Part::Ceiling { job }) => ackcheck_bare::run(&serde_json::from_str(job)?),
         Some(Part::Meter { reading, command }) => meter::watch(reading, command),
         None => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -6,11 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ledger::{Ledger, Trace},
-    model::{
-        check::Verdict,
-        gate::{GatePhase, PRODUCER},
-        text::counted,
-    },
+    model::{check::Verdict, gate::GatePhase, text::counted},
 };
 
 /// The gate's account of what it did, and did not do.
@@ -115,19 +111,6 @@ impl GateReport {
             .into_iter()
             .flatten()
             .collect()
-    }
-}
-
-impl Trace {
-    /// "delivered → http POST /charge → ack".
-    pub fn drawn(&self) -> String {
-        let first = if self.route.as_deref() == Some(PRODUCER) { "submitted" } else { "delivered" };
-        let start =
-            self.after_failure_of.as_ref().map_or(first.to_owned(), |it| format!("{it} fails"));
-        let start = self.route.as_ref().map_or(start.clone(), |route| format!("{route}: {start}"));
-        let end =
-            self.steps.is_empty().then(|| "nothing more, until it is delivered again".to_owned());
-        Vec::from_iter([start].into_iter().chain(self.steps.iter().cloned()).chain(end)).join(" → ")
     }
 }
 

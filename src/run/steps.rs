@@ -17,7 +17,7 @@ use crate::{
         metric::Unit,
         text::{counted, grouped},
     },
-    recorder::{POLL, Recorder},
+    recorder::{POLL, Recorder, is_met},
     scenario::{
         Action, Condition, DrainPlan, FaultPlan, Pace, Plan, Signal, Trigger, spec::MadeBy,
     },
@@ -403,7 +403,7 @@ impl<'a> Run<'a> {
         loop {
             let now_us = self.recorder.now_us();
             let (met, idle) = self.recorder.read(|ledger| {
-                (trigger.is_met(ledger, now_us - since_us), clock.idle(ledger, now_us))
+                (is_met(trigger, ledger, now_us - since_us), clock.idle(ledger, now_us))
             });
             if met {
                 let waited = Unit::Seconds.show((now_us - since_us) as f64 / 1e6);

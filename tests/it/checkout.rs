@@ -10,8 +10,8 @@ fn an_edit_of_a_scenario_or_a_configuration_is_used_with_no_build() {
     let root = sandbox.path();
     let copied = Command::new("cp")
         .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .args("-R scripts scenarios broker-config src templates compose".split(' '))
-        .args(["build.rs", "Cargo.toml", "Cargo.lock"])
+        .args("-R scripts scenarios broker-config src crates templates compose".split(' '))
+        .args(["Cargo.toml", "Cargo.lock"])
         .arg(root)
         .status();
     assert!(copied.unwrap().success());

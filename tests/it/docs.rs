@@ -92,8 +92,7 @@ fn every_metric_cause_incident_and_module_is_described() {
         assert!(incidents.contains(name), "{name}");
     }
     let architecture = page("docs/architecture.md");
-    for entry in fs::read_dir(root().join("src")).unwrap().map(Result::unwrap) {
-        let name = format!("`{}/`", entry.file_name().display());
-        assert!(!entry.path().is_dir() || architecture.contains(&name), "{name}");
+    for (name, path) in crate::purity::modules() {
+        assert!(!path.is_dir() || architecture.contains(&format!("`{name}/`")), "{name}");
     }
 }

@@ -2,6 +2,7 @@
 //! gives the live findings.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
@@ -9,7 +10,7 @@ use std::{
 use regex::Regex;
 
 /// A module may import only those before it.
-const ORDER: &str = "sync checkout model history ledger check explain analysis broker observe tap scenario host \
+const ORDER: &str = "sync numbered checkout model history ledger check explain analysis broker observe tap scenario host \
                      recorder workload fault run shard discover report inspect cli";
 
 /// Each pure module, and the others that it may import.
@@ -27,11 +28,25 @@ const IMPURE: &str = r"(?x)
   | \b(Instant|SystemTime|HashMap|HashSet|async|unsafe|thread_local)\b
   | \b(e?print(ln)?|dbg)!";
 
-fn sources(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let shipped =
-        paths.filter(|path| !matches!(path.file_stem().unwrap().to_str(), Some("tests" | "story")));
-    shipped.flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] }).collect()
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path())
+}
+
+/// The file or folder of each top-level module of every crate.
+pub fn modules() -> BTreeMap<String, PathBuf> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let crates = entries(&root.join("crates")).chain([root.to_owned()]);
+    let paths = crates.flat_map(|it| entries(&it.join("src")));
+    let named = paths.map(|path| (path.file_stem().unwrap().display().to_string(), path));
+    named.filter(|(name, _)| !matches!(&**name, "lib" | "main")).collect()
+}
+
+fn sources(path: &Path) -> Vec<PathBuf> {
+    match path.file_stem().unwrap().to_str() {
+        Some("tests" | "story") => Vec::new(),
+        _ if path.is_dir() => entries(path).flat_map(|it| sources(&it)).collect(),
+        _ => vec![path.to_owned()],
+    }
 }
 
 fn impurities(code: &str, forbidden: &[String]) -> Vec<String> {
@@ -43,22 +58,17 @@ fn impurities(code: &str, forbidden: &[String]) -> Vec<String> {
 
 #[test]
 fn what_observes_and_judges_stays_pure() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let folders = fs::read_dir(&root).unwrap().map(|entry| entry.unwrap().path());
-    let modules = Vec::from_iter(
-        folders
-            .filter(|path| path.is_dir())
-            .map(|path| path.file_name().unwrap().to_str().unwrap().to_owned()),
-    );
+    let modules = modules();
     for (module, allowed) in LAYERS {
-        let mut forbidden = modules.clone();
+        let folders = modules.iter().filter(|(_, path)| path.is_dir());
+        let mut forbidden = Vec::from_iter(folders.map(|(name, _)| name.clone()));
         forbidden.retain(|other| other != module && !allowed.contains(&other.as_str()));
         // The model has a `check` and a `run` of its own, reached through `super` or `model`.
         forbidden
             .iter_mut()
-            .filter(|other| root.join(format!("model/{other}.rs")).exists())
+            .filter(|other| modules["model"].join(format!("{other}.rs")).exists())
             .for_each(|other| *other = format!("crate::{other}"));
-        let files = sources(&root.join(module));
+        let files = sources(&modules[module]);
         assert!(files.len() > 3, "{module} has moved");
         for file in files {
             let found = impurities(&fs::read_to_string(&file).unwrap(), &forbidden);
@@ -102,19 +112,15 @@ fn imported(code: &str) -> Vec<String> {
 
 #[test]
 fn imports_point_one_way() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let rank = |module: &str| {
         let rank = ORDER.split_whitespace().position(|it| it == module);
         rank.unwrap_or_else(|| panic!("{module} has no place in the order"))
     };
-    for file in sources(&root).into_iter().filter(|it| it.extension().unwrap() == "rs") {
-        let first = file.strip_prefix(&root).unwrap().iter().next().unwrap().to_str().unwrap();
-        let module = first.trim_end_matches(".rs");
-        if matches!(module, "lib" | "main") {
-            continue;
-        }
-        for other in imported(&fs::read_to_string(&file).unwrap()) {
-            assert!(rank(&other) <= rank(module), "{} imports {other}", file.display());
+    for (module, path) in modules() {
+        for file in sources(&path).into_iter().filter(|it| it.extension().unwrap() == "rs") {
+            for other in imported(&fs::read_to_string(&file).unwrap()) {
+                assert!(rank(&other) <= rank(&module), "{} imports {other}", file.display());
+            }
         }
     }
     let code = "use crate::{a::{x, y}, b::Z,\n};\n// crate::c\nlet it = crate::d::f();";

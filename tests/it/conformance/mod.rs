@@ -1,7 +1,7 @@
 //! What the rest of ackcheck relies on in every driver, tested against its real broker.
 //!
 //! No case names a broker. Where brokers differ, it holds the driver to the capabilities that it
-//! declares. The brokers are those of the table in `src/broker/mod.rs`.
+//! declares. The brokers are those of the table in `broker/mod.rs`.
 
 mod faults;
 mod links;
