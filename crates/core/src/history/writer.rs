@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io::{self, Write},
-    mem,
     path::Path,
     sync::mpsc::{Receiver, SyncSender, sync_channel},
     thread::{self, JoinHandle},
@@ -46,9 +45,11 @@ impl Writer {
     /// Sends what is pending to the disk, so that a killed run leaves a readable beginning.
     pub fn flush(&mut self) {
         if !self.batch.is_empty() {
+            // A copy goes, since a write to memory that the other thread has read stalls each event.
+            let mut copy = Vec::new();
+            copy.append(&mut self.batch);
             // If the thread has failed, `finish` says why.
-            let _ =
-                self.batches.send(mem::replace(&mut self.batch, Vec::with_capacity(BATCH_RECORDS)));
+            let _ = self.batches.send(copy);
         }
     }
 

@@ -164,7 +164,7 @@ pub fn read_headers(block: &[u8]) -> Vec<(String, String)> {
         String::from_utf8(BASE64_STANDARD.decode(word).ok()?).ok()
     };
     let text = String::from_utf8_lossy(block);
-    let pairs = text.lines().skip(1).filter_map(|line| line.split_once(':'));
+    let pairs = text.split('\n').skip(1).filter_map(|line| line.split_once(':'));
     let pairs = pairs.map(|(name, value)| (name, value.trim_ascii()));
     pairs
         .map(|(name, it)| (name.to_owned(), decoded(it).unwrap_or_else(|| it.to_owned())))

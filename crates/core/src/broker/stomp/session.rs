@@ -10,12 +10,14 @@ use super::{
     validate,
     wire::{self, Headers, header, pair},
 };
-use crate::broker::{
-    AckMode, Command, Incoming, LinkEvent, Outgoing, Settlement, Subscription, Tag, Token,
-    burst::{Burst, Receipt},
-    pump::{self, Events, Flow},
+use crate::{
+    broker::{
+        AckMode, Command, Incoming, LinkEvent, Outgoing, Settlement, Subscription, Tag, Token,
+        burst::{Burst, Receipt},
+        pump::{self, Events, Flow},
+    },
+    numbered::Numbered,
 };
-use crate::numbered::Numbered;
 
 /// What a receipt will answer.
 enum Awaited {

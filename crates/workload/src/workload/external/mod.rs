@@ -198,7 +198,7 @@ impl Workload {
         });
         let program =
             Program::new(home, launch, service.transpose()?.as_ref(), &log, editor).await?;
-        let _stub = AbortOnDropHandle::new(tokio::spawn(stub::serve(listener, replica.clone())));
+        let _stub = stub::start(listener, replica.clone());
         self.taps.insert(replica.client, tap);
         self.externals.processes.insert(
             replica.client,

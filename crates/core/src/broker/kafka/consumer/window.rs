@@ -8,15 +8,17 @@ use std::{
 
 use tokio::time::Instant;
 
-use crate::broker::{
-    AckMode, Incoming, Settlement, Tag,
-    kafka::{
-        log::Fetched,
-        progress::{Commit, Progress, SPAN},
-        records::Record,
+use crate::{
+    broker::{
+        AckMode, Incoming, Settlement, Tag,
+        kafka::{
+            log::Fetched,
+            progress::{Commit, Progress, SPAN},
+            records::Record,
+        },
     },
+    numbered::Numbered,
 };
-use crate::numbered::Numbered;
 
 /// A partition is fetched again once it has fewer records and bytes waiting than these.
 const LOW_WATER: (usize, usize) = (500, 1 << 20);

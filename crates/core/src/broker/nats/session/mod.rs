@@ -21,12 +21,14 @@ use super::{
     state::{self, PubAck},
     wire::{self, Address, Op, Verb},
 };
-use crate::broker::{
-    Command, LinkEvent, Outgoing, Subscription, Token,
-    burst::{Burst, Receipt},
-    pump::{Events, Flow, Session, or_end},
+use crate::{
+    broker::{
+        Command, LinkEvent, Outgoing, Subscription, Token,
+        burst::{Burst, Receipt},
+        pump::{Events, Flow, Session, or_end},
+    },
+    numbered::Numbered,
 };
-use crate::numbered::Numbered;
 
 /// What a request's answer is for.
 enum Awaited {
@@ -126,7 +128,7 @@ impl NatsSession {
     }
 
     fn answered(&mut self, op: &Op, subject: &str) -> Flow {
-        let serial = subject.rsplit('.').next().and_then(|serial| serial.parse().ok());
+        let serial = subject.get(self.inbox.len() + 1..).and_then(|serial| serial.parse().ok());
         match serial.and_then(|serial| self.awaited.remove(serial)) {
             None => {}
             Some(Awaited::Publish(token)) => match stored(op) {

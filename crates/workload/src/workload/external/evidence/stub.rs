@@ -4,6 +4,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use hyper::{StatusCode, header::HeaderValue};
 use tokio::{net::TcpListener, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     model::{event::EffectId, gate::StepKind, identity::MessageId},
@@ -24,8 +25,9 @@ use crate::{
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const HOLD_POLL: Duration = Duration::from_millis(2);
 
-pub async fn serve(listener: TcpListener, replica: Arc<ReplicaState>) {
-    http::serve(listener, move |call| respond(call, replica.clone())).await;
+pub fn start(listener: TcpListener, replica: Arc<ReplicaState>) -> AbortOnDropHandle<()> {
+    let serving = http::serve(listener, move |call| respond(call, replica.clone()));
+    AbortOnDropHandle::new(tokio::spawn(serving))
 }
 
 async fn respond(Call { head, text, peer }: Call, replica: Arc<ReplicaState>) -> StatusCode {
