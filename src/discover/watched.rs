@@ -1,6 +1,6 @@
 //! A worker that runs behind taps and a stub which only take notes.
 
-use std::{net::Ipv4Addr, process::ExitStatus, sync::Arc, time::Duration};
+use std::{process::ExitStatus, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -18,7 +18,7 @@ use crate::{
         Plan,
         spec::{Evidence, Postgres},
     },
-    tap::{self, DependencyTap, Tap},
+    tap::{DependencyTap, Interface, Tap},
     workload::external::{
         dependencies,
         environment::{self, Assignment},
@@ -26,7 +26,6 @@ use crate::{
     },
 };
 
-const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
 const GRACE: Duration = Duration::from_secs(3);
 pub const POLL: Duration = Duration::from_millis(20);
 
@@ -51,10 +50,11 @@ impl Watched {
         customary: impl Iterator<Item = &String>,
     ) -> Result<Self> {
         let watcher = Watcher { shared: shared.clone(), seen: Arc::default(), variable: None };
-        let (host, mut taps) = (HOST.to_string(), Vec::new());
+        let loopback = Interface::loopback();
+        let (host, mut taps) = (loopback.address.to_string(), Vec::new());
         let mut way_in = |variable: Option<&String>| {
             let watcher = Watcher { variable: variable.cloned(), ..watcher.clone() };
-            let tap = Tap::listen(&handle.endpoint, HOST.into(), Some(Arc::new(watcher)))?;
+            let tap = Tap::observed(&handle.endpoint, Arc::new(watcher))?;
             let port = tap.address().port();
             taps.push(tap);
             anyhow::Ok(port)
@@ -68,9 +68,9 @@ impl Watched {
         let mut reading = spec.clone();
         reading.evidence.value = Evidence::Postgres(Postgres { query: String::new(), url: None });
         let (_dependencies, leads) =
-            dependencies::start(&reading, true, HOST.into(), &host, |_| Arc::new(watcher.clone()))?;
-        let listener = tap::listen(HOST.into())?;
-        let ports = [way_in(None)?, listener.local_addr()?.port()];
+            dependencies::start(&reading, true, &loopback, &host, |_| Arc::new(watcher.clone()))?;
+        let (stub_port, listener) = loopback.listen()?;
+        let ports = [way_in(None)?, stub_port.address.port()];
         env.extend(environment::of(&worker, &handle.endpoint, &host, ports, &leads, None));
 
         let launch = Launch { command: shell(spec), env, folder: plan.folder.clone() };

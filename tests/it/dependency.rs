@@ -1,13 +1,12 @@
 //! A dependency's tap between real PostgreSQL clients and a real server.
 
 use std::{
-    net::Ipv4Addr,
     path::Path,
     pin::pin,
     sync::{Arc, Mutex},
 };
 
-use ackcheck::tap::{DependencyAddress, DependencyTap, Turn, TurnFate, TurnObserver};
+use ackcheck::tap::{DependencyAddress, DependencyTap, Interface, Turn, TurnFate, TurnObserver};
 use async_trait::async_trait;
 use futures_util::{SinkExt, future::try_join_all};
 use tokio_postgres::{Client, NoTls, error::SqlState};
@@ -51,7 +50,7 @@ impl TurnObserver for Trace {
 /// The tap, what it sees, and the URL that leads through it.
 fn tapped(database: &Database, to: DependencyAddress) -> (DependencyTap, Arc<Trace>, String) {
     let trace = Arc::new(Trace::default());
-    let tap = DependencyTap::start(Ipv4Addr::LOCALHOST.into(), to, trace.clone()).unwrap();
+    let tap = DependencyTap::start(&Interface::loopback(), to, trace.clone()).unwrap();
     let url = database.url.replace(&database.port.to_string(), &tap.address().port().to_string());
     (tap, trace, url)
 }

@@ -1,7 +1,6 @@
 //! Each of the tap's rules, between a real client and a real broker.
 
 use std::{
-    net::Ipv4Addr,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
@@ -212,7 +211,7 @@ impl Witness {
     async fn tapped(shared: &Subject) -> (Self, TestQueue, Tap, Peer) {
         let (witness, queue, broker) = (Self::default(), shared.queue().await, &shared.endpoint);
         let observers = Arc::new(witness.clone());
-        let tap = Tap::listen(broker, Ipv4Addr::LOCALHOST.into(), Some(observers)).unwrap();
+        let tap = Tap::observed(broker, observers).unwrap();
         let peer = queue.peer(Some(tap.address())).await;
         (witness, queue, tap, peer)
     }

@@ -210,6 +210,28 @@ fn replicas_keep_their_address_and_login_and_other_services_reach_the_broker_too
 
 #[test]
 #[ignore = "needs --all"]
+fn only_the_stacks_own_networks_are_lent_the_brokers_login() {
+    let shop = Shop::with_consumer(HEALTHY);
+    let (mut run, project) = shop.start_until("consumer");
+    // The relay's command ends in the tap's host, and then `OWN:TAP` for each port.
+    let relay = format!("{project}-ackcheck-relay-0-1");
+    let words = docker(&["inspect", r#"--format={{join .Config.Entrypoint " "}}"#, &relay]);
+    let (host, ports) = words.split_once(" relay ").unwrap().1.split_once(' ').unwrap();
+    let port = ports.trim().rsplit(':').next().unwrap();
+    let log_in = format!(
+        r#"exec 3<>/dev/tcp/{host}/{port} && echo reached
+        printf 'CONNECT\naccept-version:1.2\nlogin:a\npasscode:b\n\n\0' >&3; head -1 <&3; true"#
+    );
+    let answers = [&format!("{project}_ackcheck"), "bridge"].map(|network| {
+        docker(&["run", "--rm", "--network", network, "--entrypoint=bash", IMAGE, "-c", &log_in])
+    });
+    signal(&run, Signal::SIGINT);
+    run.wait().unwrap();
+    assert_eq!(answers, ["reached\nCONNECTED\n", "reached\n"]);
+}
+
+#[test]
+#[ignore = "needs --all"]
 fn socat_relays_where_this_program_cannot() {
     let shop = Shop::with_consumer(HEALTHY);
     let text = scenario("worker: { compose: consumer, ready_within: 90s }", NO_FAULT);

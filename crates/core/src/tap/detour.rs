@@ -2,13 +2,12 @@
 
 use std::{
     collections::HashMap,
-    net::SocketAddr,
     sync::{Arc, Mutex},
 };
 
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Shared, accept, port::Port, upstream::Upstream};
+use super::{Interface, Shared, accept, upstream::Upstream};
 use crate::{broker::Endpoint, sync::lock};
 
 const MOST_NODES: usize = 512;
@@ -19,16 +18,23 @@ type Detour = (u16, AbortOnDropHandle<()>);
 /// Dropping it closes those ports, and cuts their connections.
 pub struct Detours {
     endpoint: Endpoint,
-    own: SocketAddr,
+    interface: Interface,
+    own_port: u16,
     /// The tap's host, as its client knows it.
     pub host: Mutex<String>,
     ports: Mutex<HashMap<(String, u16), Detour>>,
 }
 
 impl Detours {
-    pub fn new(endpoint: &Endpoint, own: SocketAddr) -> Self {
-        let host = Mutex::new(own.ip().to_string());
-        Self { endpoint: endpoint.clone(), own, host, ports: Mutex::default() }
+    pub fn new(endpoint: &Endpoint, on: &Interface, own_port: u16) -> Self {
+        let host = Mutex::new(on.address.to_string());
+        Self {
+            endpoint: endpoint.clone(),
+            interface: on.clone(),
+            own_port,
+            host,
+            ports: Mutex::default(),
+        }
     }
 
     /// The tap's address that leads to this node. It is listening by the time that this returns.
@@ -36,7 +42,7 @@ impl Detours {
         let (endpoint, mut ports) = (&self.endpoint, lock(&self.ports));
         let at = |port| Ok((lock(&self.host).clone(), port));
         if endpoint.failover.is_empty() && (&*endpoint.host, endpoint.port) == (host, port) {
-            return at(self.own.port());
+            return at(self.own_port);
         }
         if let Some((known, _)) = ports.get(&(host.to_owned(), port)) {
             return at(*known);
@@ -44,10 +50,8 @@ impl Detours {
         if ports.len() == MOST_NODES {
             return Err(format!("the broker names more than {MOST_NODES} nodes"));
         }
-        let cannot_listen = |why| format!("cannot listen on {}: {why}", self.own.ip());
-        let reserved = Port::reserve(self.own.ip()).map_err(cannot_listen)?;
-        let (number, listener) =
-            (reserved.address.port(), reserved.listen().map_err(cannot_listen)?);
+        let (reserved, listener) = self.interface.listen().map_err(|why| format!("{why:#}"))?;
+        let number = reserved.address.port();
         let node =
             Endpoint { host: host.to_owned(), port, failover: Vec::new(), ..endpoint.clone() };
         let accepting = accept(reserved, listener, shared.clone(), Arc::new(Upstream::new(&node)));

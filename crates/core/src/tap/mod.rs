@@ -12,15 +12,15 @@ mod tls;
 mod upstream;
 
 use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     sync::{Arc, Mutex, MutexGuard, Weak},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
+    net::TcpStream,
     sync::{self, oneshot},
     task::JoinSet,
     time::{sleep, timeout},
@@ -30,6 +30,7 @@ use tokio_util::{either::Either, task::AbortOnDropHandle};
 pub use self::{
     dependency::{DependencyTap, Turn, TurnFate, TurnObserver, Upstream as DependencyAddress},
     observer::{ConnectionObserver, ObserverFactory, Passage},
+    port::{Interface, Listener, Port},
     relay::relay,
     rule::{FrameAction, Rule, RuleGuard},
     tls::Identity,
@@ -37,7 +38,7 @@ pub use self::{
 };
 use self::{
     detour::Detours,
-    port::Port,
+    port::ACCEPT_BACKOFF,
     pump::{Pump, Setup},
     rule::{Active, Rules},
     tls::Client,
@@ -53,8 +54,6 @@ use crate::{
 
 /// In bytes. Pulsar's, at 13, is the longest of any protocol.
 const LONGEST_HEARTBEAT: usize = 16;
-/// The pause after a failed accept, which usually means that descriptors have run out.
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 /// How long a client that cannot be carried to the broker is given to speak first.
 const GREETING_PATIENCE: Duration = Duration::from_secs(1);
 const IDLE_POLL: Duration = Duration::from_millis(5);
@@ -102,28 +101,26 @@ enum Cut {
 impl Tap {
     /// Listens on loopback.
     pub fn start(endpoint: &Endpoint) -> Result<Self> {
-        Self::listen(endpoint, Ipv4Addr::LOCALHOST.into(), None)
+        Self::with_front(endpoint, &Interface::loopback(), None, Front::default())
     }
 
-    pub fn listen(
-        endpoint: &Endpoint,
-        on: IpAddr,
-        observers: Option<Arc<dyn ObserverFactory>>,
-    ) -> Result<Self> {
-        Self::with_front(endpoint, on, observers, Front::default())
+    /// The same, with its connections observed.
+    pub fn observed(endpoint: &Endpoint, observers: Arc<dyn ObserverFactory>) -> Result<Self> {
+        Self::with_front(endpoint, &Interface::loopback(), Some(observers), Front::default())
     }
 
     pub fn with_front(
         endpoint: &Endpoint,
-        on: IpAddr,
+        on: &Interface,
         observers: Option<Arc<dyn ObserverFactory>>,
         front: Front,
     ) -> Result<Self> {
-        let cannot_listen = || format!("cannot listen on {on}");
-        let port = Port::reserve(on).with_context(cannot_listen)?;
-        let (address, listener) = (port.address, port.listen().with_context(cannot_listen)?);
-        let (upstream, detours) =
-            (Arc::new(Upstream::new(endpoint)), Arc::new(Detours::new(endpoint, address)));
+        let (port, listener) = on.listen()?;
+        let address = port.address;
+        let (upstream, detours) = (
+            Arc::new(Upstream::new(endpoint)),
+            Arc::new(Detours::new(endpoint, on, address.port())),
+        );
         let shared = Arc::new(Shared {
             protocol: endpoint.protocol,
             memory: Memory::default(),
@@ -273,16 +270,8 @@ impl Shared {
     }
 }
 
-/// On any free port.
-pub fn listen(on: IpAddr) -> Result<TcpListener> {
-    std::net::TcpListener::bind((on, 0))
-        .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
-        .and_then(TcpListener::from_std)
-        .with_context(|| format!("cannot listen on {on}"))
-}
-
 /// Listens only while the broker does, so that a client is refused as it would be without the tap.
-async fn accept(port: Port, listener: TcpListener, shared: Arc<Shared>, upstream: Arc<Upstream>) {
+async fn accept(port: Port, listener: Listener, shared: Arc<Shared>, upstream: Arc<Upstream>) {
     let (mut connections, mut listener) = (JoinSet::new(), Ok(listener));
     loop {
         match listener {
@@ -299,16 +288,13 @@ async fn accept(port: Port, listener: TcpListener, shared: Arc<Shared>, upstream
 }
 
 async fn accept_on(
-    listener: TcpListener,
+    listener: Listener,
     shared: &Arc<Shared>,
     upstream: &Arc<Upstream>,
     connections: &mut JoinSet<()>,
 ) {
     loop {
-        let Ok((client, _)) = listener.accept().await else {
-            sleep(ACCEPT_BACKOFF).await;
-            continue;
-        };
+        let (client, _) = listener.accept().await;
         while connections.try_join_next().is_some() {}
         let (cutter, cut) = oneshot::channel();
         shared.open_connections().push(cutter);

@@ -11,7 +11,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{ACCEPT_BACKOFF, GREETING_PATIENCE, port::Port};
+use super::{GREETING_PATIENCE, Port};
 
 const CHUNK_BYTES: usize = 64 << 10;
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
@@ -27,10 +27,7 @@ async fn serve(port: Port, tap: (String, u16)) -> Result<()> {
         let listener =
             port.listen().with_context(|| format!("cannot listen on {}", port.address))?;
         let mut unlucky = loop {
-            let Ok((client, _)) = listener.accept().await else {
-                sleep(ACCEPT_BACKOFF).await;
-                continue;
-            };
+            let (client, _) = listener.accept().await;
             while connections.try_join_next().is_some() {}
             match TcpStream::connect(&tap).await {
                 Ok(tap) => connections.spawn(carry(client, tap)),
@@ -79,13 +76,11 @@ async fn copy(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin)
 
 #[cfg(test)]
 mod tests {
-    use std::net::Ipv4Addr;
-
-    use super::*;
+    use super::{super::Interface, *};
 
     #[tokio::test]
     async fn a_reset_and_a_refusal_at_the_tap_reach_the_client_as_such() {
-        let loopback = Ipv4Addr::LOCALHOST.into();
+        let loopback = &Interface::loopback();
         let (tap, port) = (Port::reserve(loopback).unwrap(), Port::reserve(loopback).unwrap());
         let (listener, own) = (tap.listen().unwrap(), port.address);
         let _relay = tokio::spawn(serve(port, ("127.0.0.1".to_owned(), tap.address.port())));
@@ -96,7 +91,7 @@ mod tests {
             }
         };
         let mut client = connect().await;
-        let (mut served, _) = listener.accept().await.unwrap();
+        let (mut served, _) = listener.accept().await;
         client.write_u8(7).await.unwrap();
         assert_eq!(served.read_u8().await.unwrap(), 7);
         served.set_zero_linger().unwrap();

@@ -9,27 +9,21 @@ mod postgres;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    io,
-    net::{IpAddr, SocketAddr},
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use async_trait::async_trait;
 use tokio::{
-    net::{TcpListener, TcpStream, UnixStream},
+    net::{TcpStream, UnixStream},
     task::JoinSet,
     time::{sleep, timeout},
 };
 use tokio_util::{either::Either, task::AbortOnDropHandle};
 
-use super::port::Port;
+use super::{Interface, Listener, Port};
 
 const DIAL_PATIENCE: Duration = Duration::from_secs(10);
-/// The pause between looks at a dependency that is down, and after a failed accept.
+/// The pause between looks at a dependency that is down.
 const RETRY: Duration = Duration::from_millis(20);
 
 /// Where a dependency really listens.
@@ -98,10 +92,9 @@ pub struct DependencyTap {
 }
 
 impl DependencyTap {
-    pub fn start(listen_on: IpAddr, to: Upstream, observer: Arc<dyn TurnObserver>) -> Result<Self> {
-        let cannot_listen = || format!("cannot listen on {listen_on}");
-        let port = Port::reserve(listen_on).with_context(cannot_listen)?;
-        let (address, listener) = (port.address, port.listen().with_context(cannot_listen)?);
+    pub fn start(on: &Interface, to: Upstream, observer: Arc<dyn TurnObserver>) -> Result<Self> {
+        let (port, listener) = on.listen()?;
+        let address = port.address;
         let task = tokio::spawn(serve(port, listener, to, observer));
         Ok(Self { address, _task: AbortOnDropHandle::new(task) })
     }
@@ -112,18 +105,15 @@ impl DependencyTap {
 }
 
 /// Stops listening while the dependency is down, so that a client is refused as it would be.
-async fn serve(port: Port, mut listener: TcpListener, to: Upstream, seer: Arc<dyn TurnObserver>) {
+async fn serve(port: Port, mut listener: Listener, to: Upstream, seer: Arc<dyn TurnObserver>) {
     // Each task says whether it reached the dependency. The first does nothing else.
     let (mut connections, first) = (JoinSet::new(), to.clone());
     connections.spawn(async move { first.dial().await.is_ok() });
     loop {
         tokio::select! {
-            accepted = listener.accept() => match accepted {
-                Ok((client, peer)) => {
-                    connections.spawn(connection::carry(client, peer, to.clone(), seer.clone()));
-                }
-                Err(_) => sleep(RETRY).await,
-            },
+            (client, peer) = listener.accept() => {
+                connections.spawn(connection::carry(client, peer, to.clone(), seer.clone()));
+            }
             Some(reached) = connections.join_next() => {
                 if matches!(reached, Ok(false)) && to.dial().await.is_err() {
                     drop(listener);
@@ -134,7 +124,7 @@ async fn serve(port: Port, mut listener: TcpListener, to: Upstream, seer: Arc<dy
     }
 }
 
-async fn listen_once_up(port: &Port, to: &Upstream) -> TcpListener {
+async fn listen_once_up(port: &Port, to: &Upstream) -> Listener {
     loop {
         sleep(RETRY).await;
         if let Ok(listener) = to.dial().await.and_then(|_| port.listen()) {

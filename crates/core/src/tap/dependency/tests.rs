@@ -1,9 +1,14 @@
 //! The tap in front of plain TCP servers. PostgreSQL is tested in `tests/it/dependency.rs`.
 
-use std::{io::ErrorKind, net::Ipv4Addr, sync::Mutex};
+use std::{
+    io::ErrorKind,
+    net::{IpAddr, Ipv4Addr},
+    sync::Mutex,
+};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpListener,
     sync::Semaphore,
 };
 
@@ -59,7 +64,7 @@ impl TurnObserver for Script {
 async fn connected(script: &Arc<Script>) -> (DependencyTap, TcpStream, TcpStream) {
     let listener = TcpListener::bind((LOOPBACK, 0)).await.unwrap();
     let to = Upstream::Tcp(LOOPBACK.to_string(), listener.local_addr().unwrap().port());
-    let tap = DependencyTap::start(LOOPBACK, to, script.clone()).unwrap();
+    let tap = DependencyTap::start(&Interface::loopback(), to, script.clone()).unwrap();
     let _first_look = listener.accept().await.unwrap();
     let client = TcpStream::connect(tap.address()).await.unwrap();
     (tap, client, listener.accept().await.unwrap().0)
@@ -142,9 +147,9 @@ async fn a_held_request_is_forwarded_only_if_its_client_is_still_there() {
 
 #[tokio::test]
 async fn a_dependency_that_is_down_refuses_connections_until_it_is_up() {
-    let port = Port::reserve(LOOPBACK).unwrap();
+    let port = Port::reserve(&Interface::loopback()).unwrap();
     let to = Upstream::Tcp(LOOPBACK.to_string(), port.address.port());
-    let tap = DependencyTap::start(LOOPBACK, to, Script::passing()).unwrap();
+    let tap = DependencyTap::start(&Interface::loopback(), to, Script::passing()).unwrap();
     let becomes = async |wanted: Option<ErrorKind>| {
         while TcpStream::connect(tap.address()).await.err().map(|why| why.kind()) != wanted {
             sleep(RETRY).await;

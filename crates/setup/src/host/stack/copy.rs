@@ -56,7 +56,8 @@ impl Cast {
 
 /// Images that it builds are tagged `project:N`.
 pub fn model(file: &ComposeFile, cast: &Cast, project: &str) -> Value {
-    let mut model = json!({ "networks": { NETWORK: {} }, "volumes": {}, "services": {} });
+    let own = external(&json!({ "name": format!("{project}_{NETWORK}") }));
+    let mut model = json!({ "networks": { NETWORK: own }, "volumes": {}, "services": {} });
     for key in ["secrets", "configs"].into_iter().filter(|key| file.model[key].is_object()) {
         model[key] = file.model[key].clone();
     }

@@ -3,6 +3,7 @@
 
 mod copy;
 mod file;
+mod network;
 mod project;
 mod relay;
 #[cfg(test)]
@@ -10,7 +11,6 @@ mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::{IpAddr, Ipv4Addr, TcpListener},
     path::Path,
     time::Duration,
 };
@@ -18,7 +18,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use bollard::{
     models::{ContainerSummary, ContainerSummaryStateEnum as ContainerState},
-    query_parameters::{InspectImageOptions, InspectNetworkOptions},
+    query_parameters::InspectImageOptions,
 };
 use serde_json::{Value, json};
 
@@ -34,7 +34,7 @@ use super::{
     journal::{self, Entry, Undo},
     pull, tool, unused_port,
 };
-use crate::{broker::Protocol, scenario::template};
+use crate::{broker::Protocol, scenario::template, tap::Interface};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const QUOTED_BYTES: usize = 2000;
@@ -45,13 +45,13 @@ pub struct Stack {
     pub file: ComposeFile,
     /// The services that the run's broker stands in for.
     pub brokers: Vec<String>,
+    /// Where to listen for its containers, once it has its network.
+    pub interface: Interface,
     protocol: &'static Protocol,
     cast: Cast,
     project: Project,
     entry: Entry,
     model: Value,
-    /// This machine's address on the engine's bridge, unless the engine is in a virtual machine.
-    gateway: Option<IpAddr>,
     relay_image: Option<RelayImage>,
     /// By service and port: where this machine's loopback reaches it.
     published: BTreeMap<String, BTreeMap<u16, u16>>,
@@ -69,7 +69,7 @@ pub struct Taps {
 
 impl Stack {
     /// Makes nothing yet. From here on the undo journal knows of it.
-    pub async fn new(
+    pub fn new(
         home: &Home,
         engine: &Engine,
         file: ComposeFile,
@@ -81,7 +81,7 @@ impl Stack {
         let cast = Cast::new(&file, workers, &brokers, is_fresh);
         Ok(Self {
             model: copy::model(&file, &cast, &project.name),
-            gateway: gateway(engine).await,
+            interface: Interface::loopback(),
             entry: journal::record(home, &Undo::RemoveStack(project.clone()))?,
             relay_image: None,
             published: BTreeMap::new(),
@@ -95,11 +95,11 @@ impl Stack {
         })
     }
 
-    /// Where to listen for its containers, and what they call that place.
-    pub fn way_to_host(&self) -> (IpAddr, String) {
-        match self.gateway {
-            Some(address) => (address, address.to_string()),
-            None => (Ipv4Addr::LOCALHOST.into(), "host.docker.internal".to_owned()),
+    /// What its containers call this machine.
+    pub fn host(&self) -> String {
+        match self.interface.address {
+            address if address.is_loopback() => "host.docker.internal".to_owned(),
+            address => address.to_string(),
         }
     }
 
@@ -122,9 +122,10 @@ impl Stack {
         self.published.iter().filter(move |(service, _)| needs.contains(service.as_str()))
     }
 
-    /// Builds or pulls every image, and learns from each its service's ports and data.
-    pub async fn provide_images(&mut self, home: &Home, progress: Progress<'_>) -> Result<()> {
+    /// Makes its network, builds or pulls every image, and learns from each its service's ports and data.
+    pub async fn prepare(&mut self, home: &Home, progress: Progress<'_>) -> Result<()> {
         self.project.write(&self.model)?;
+        self.interface = network::create(&self.project, &self.model).await?;
         let builders = entries(&self.model["services"]).filter(|(_, it)| it["build"].is_object());
         let builders = Vec::from_iter(builders.map(|(name, _)| name));
         if !builders.is_empty() {
@@ -233,7 +234,7 @@ impl Stack {
     /// `false` in a stack that needs none.
     fn add_relay(&mut self, name: &str, ports: &[(u16, u16)], aliases: BTreeSet<String>) -> bool {
         let Some(image) = &self.relay_image else { return false };
-        let mut relay = image.service(&self.way_to_host().1, ports);
+        let mut relay = image.service(&self.host(), ports);
         relay["networks"] = json!({ NETWORK: { "aliases": aliases } });
         self.model["services"][name] = relay;
         true
@@ -339,18 +340,4 @@ async fn first(
     let log = Container::named(&project.engine, found.id.as_ref()?).log(0, QUOTED_BYTES).await;
     let (name, log) = (label(&found, SERVICE), tool::last_lines(&log.unwrap_or_default()));
     Some(anyhow!("the compose service {name} failed: {}. Its log ends:\n{log}", status(&found)))
-}
-
-async fn gateway(engine: &Engine) -> Option<IpAddr> {
-    let client = engine.client().await.ok()?;
-    let bridge = client.inspect_network("bridge", None::<InspectNetworkOptions>).await.ok()?;
-    let mut addresses = bridge.ipam?.config?.into_iter().filter_map(|range| match range.gateway {
-        Some(gateway) => gateway.parse::<Ipv4Addr>().ok(),
-        // An engine that has just made its bridge names only the subnet, whose first host it is.
-        None => {
-            let subnet: Ipv4Addr = range.subnet?.split('/').next()?.parse().ok()?;
-            Some(Ipv4Addr::from_bits(subnet.to_bits() | 1))
-        }
-    });
-    addresses.find(|&address| TcpListener::bind((address, 0)).is_ok()).map(IpAddr::from)
 }

@@ -43,7 +43,7 @@ pub struct TappedStack {
 }
 
 impl TappedStack {
-    /// The one among `stacks` that holds this service. A new one is added, and given its images.
+    /// The one among `stacks` that holds this service. A new one is added, with its network and images.
     pub async fn of<'a>(
         stacks: &'a mut Vec<Self>,
         service: &spec::Service,
@@ -55,7 +55,7 @@ impl TappedStack {
         let index = stacks.iter().position(|it| it.path == service.file).unwrap_or(stacks.len());
         if index == stacks.len() {
             stacks.push(Self::read(service, plan, broker, home).await?);
-            stacks[index].provide_images(broker, home, progress).await?;
+            stacks[index].prepare(broker, home, progress).await?;
         }
         Ok(&mut stacks[index])
     }
@@ -91,8 +91,7 @@ impl TappedStack {
         brokers.sort();
         brokers.dedup();
         let stack =
-            Stack::new(home, &engine, file, &services, (brokers, broker.protocol), own.fresh)
-                .await?;
+            Stack::new(home, &engine, file, &services, (brokers, broker.protocol), own.fresh)?;
         let mut secrets = Secrets::default();
         for (name, value) in stack.services().flat_map(|it| stack.file.environment(it)) {
             secrets.learn(name, &value);
@@ -101,7 +100,7 @@ impl TappedStack {
         Ok(Self { path, stack, mask, database: None, shared_tap: None, watch: None })
     }
 
-    async fn provide_images(
+    async fn prepare(
         &mut self,
         broker: &Endpoint,
         home: &Home,
@@ -114,8 +113,8 @@ impl TappedStack {
             ),
             brokers => format!("the run's broker stands in for {}", brokers.join(", ")),
         });
-        let provided = self.stack.provide_images(home, progress).await;
-        provided.map_err(|why| masked(&self.mask, &why))
+        let prepared = self.stack.prepare(home, progress).await;
+        prepared.map_err(|why| masked(&self.mask, &why))
     }
 
     /// The worker as the compose file has it, where the scenario is silent, and with the addresses
@@ -202,7 +201,7 @@ impl TappedStack {
         for (service, published) in self.stack.dependencies(worker) {
             for (&port, &here) in published {
                 let to = DependencyAddress::Tcp("127.0.0.1".to_owned(), here);
-                let tap = DependencyTap::start(self.stack.way_to_host().0, to, observer(service))?;
+                let tap = DependencyTap::start(&self.stack.interface, to, observer(service))?;
                 ports.entry(service.clone()).or_default().push((port, tap.address().port()));
                 taps.push(tap);
             }
@@ -220,7 +219,7 @@ impl TappedStack {
     ) -> Result<()> {
         if !self.stack.other_clients().is_empty() {
             let front = Front { tls: None, takes_any_login: true };
-            let tap = Tap::with_front(broker, self.stack.way_to_host().0, None, front)?;
+            let tap = Tap::with_front(broker, &self.stack.interface, None, front)?;
             self.stack.share_broker(self.shared_tap.insert(tap).address().port());
         }
         let started = async {

@@ -1,10 +1,6 @@
 //! Puts a tap between a worker and each service that it depends on.
 
-use std::{
-    env,
-    net::{IpAddr, ToSocketAddrs},
-    sync::Arc,
-};
+use std::{env, net::ToSocketAddrs, sync::Arc};
 
 use anyhow::{Context, Result};
 
@@ -14,7 +10,7 @@ use crate::{
         address::Address,
         spec::{Evidence, Worker},
     },
-    tap::{DependencyAddress, DependencyTap, TurnObserver},
+    tap::{DependencyAddress, DependencyTap, Interface, TurnObserver},
 };
 
 pub const DATABASE_URL: &str = "DATABASE_URL";
@@ -27,7 +23,7 @@ type Variables = Vec<(String, String)>;
 pub fn start(
     spec: &Worker,
     taps_database: bool,
-    listens_on: IpAddr,
+    listens_on: &Interface,
     host: &str,
     observer: impl Fn(&str) -> Arc<dyn TurnObserver>,
 ) -> Result<(Vec<DependencyTap>, Variables)> {
@@ -79,8 +75,6 @@ fn is_known_here(spec: &Worker, address: &DependencyAddress) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::net::Ipv4Addr;
-
     use async_trait::async_trait;
     use tokio::net::TcpListener;
 
@@ -128,7 +122,7 @@ mod tests {
             let source =
                 Source { name: "a".into(), text: text.replace("REAL", &real), folder: None };
             let plan = scenario::load(&source, &Inputs::default()).unwrap();
-            let (spec, on) = (plan.routes[0].worker.as_ref().unwrap(), Ipv4Addr::LOCALHOST.into());
+            let (spec, on) = (plan.routes[0].worker.as_ref().unwrap(), &Interface::loopback());
             let (taps, variables) =
                 start(spec, taps_database, on, "tap", |_| Arc::new(Passes)).unwrap();
             let wanted = format!("A=tap:P B=redis://:p@w@tap:P/0 {added}");

@@ -1,6 +1,6 @@
 //! The server behind STUB_URL: it reads each request whole, and answers `{}` with a given status.
 
-use std::{convert::Infallible, net::SocketAddr, time::Duration};
+use std::{convert::Infallible, net::SocketAddr};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
@@ -13,10 +13,11 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
-use tokio::{net::TcpListener, task::JoinSet, time::sleep};
+use tokio::task::JoinSet;
+
+use crate::tap::Listener;
 
 const MAX_BODY_BYTES: usize = 16 << 20;
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
 /// A request to the stub.
 pub struct Call {
@@ -27,15 +28,12 @@ pub struct Call {
 }
 
 pub async fn serve<F: Future<Output = StatusCode> + Send + 'static>(
-    listener: TcpListener,
+    listener: Listener,
     answer: impl Fn(Call) -> F + Clone + Send + 'static,
 ) {
     let mut connections = JoinSet::new();
     loop {
-        let Ok((stream, peer)) = listener.accept().await else {
-            sleep(ACCEPT_BACKOFF).await;
-            continue;
-        };
+        let (stream, peer) = listener.accept().await;
         while connections.try_join_next().is_some() {}
         let _ = stream.set_nodelay(true);
         let answer = answer.clone();

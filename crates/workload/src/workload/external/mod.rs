@@ -20,7 +20,6 @@ mod trust;
 
 use std::{
     collections::BTreeMap,
-    net::Ipv4Addr,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
@@ -52,7 +51,7 @@ use crate::{
     recorder::has_work,
     scenario::spec::Worker,
     sync::lock,
-    tap::{self, DependencyTap, Front, Tap, TurnObserver},
+    tap::{DependencyTap, Front, Interface, Tap, TurnObserver},
 };
 
 /// How long a fault waits to find a worker in its handler. After that it lands all the same.
@@ -152,9 +151,9 @@ impl Workload {
         home: &Home,
         log: PathBuf,
     ) -> Result<()> {
-        let (spec, loopback) = (&replica.external.spec, Ipv4Addr::LOCALHOST);
-        let (listens_on, host) = (stack.as_ref())
-            .map_or((loopback.into(), loopback.to_string()), |it| it.stack.way_to_host());
+        let (spec, own) = (&replica.external.spec, stack.as_ref().map(|it| &it.stack));
+        let listens_on = &own.map_or_else(Interface::loopback, |it| it.interface.clone());
+        let host = own.map_or_else(|| listens_on.address.to_string(), |it| it.host());
         let names = stack.iter().flat_map(|it| it.stack.broker_names()).chain([host.clone()]);
         let folder = log.parent().unwrap_or(Path::new("."));
         let trust = spec.tls.as_ref().map(|tls| Trust::new(tls, names.collect(), folder));
@@ -168,8 +167,8 @@ impl Workload {
         let upstream = Endpoint { port, ..endpoint.clone() };
         let tap = Tap::with_front(&upstream, listens_on, Some(tapped), front)?;
         tap.known_as(&host);
-        let listener = tap::listen(listens_on)?;
-        let ports = [tap.address().port(), listener.local_addr()?.port()];
+        let (stub_port, listener) = listens_on.listen()?;
+        let ports = [tap.address().port(), stub_port.address.port()];
         let observer = |name: &str| -> Arc<dyn TurnObserver> {
             let (replica, name) = (replica.clone(), name.to_owned());
             Arc::new(steps::Dependency { replica, name, writers: <_>::default() })

@@ -3,7 +3,7 @@
 use std::{future::pending, sync::Arc, time::Duration};
 
 use hyper::{StatusCode, header::HeaderValue};
-use tokio::{net::TcpListener, time::sleep};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
         spec::{Count, Pick},
     },
     sync::lock,
+    tap::Listener,
     workload::external::{
         http::{self, Call},
         replica::ReplicaState,
@@ -25,7 +26,7 @@ use crate::{
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const HOLD_POLL: Duration = Duration::from_millis(2);
 
-pub fn start(listener: TcpListener, replica: Arc<ReplicaState>) -> AbortOnDropHandle<()> {
+pub fn start(listener: Listener, replica: Arc<ReplicaState>) -> AbortOnDropHandle<()> {
     let serving = http::serve(listener, move |call| respond(call, replica.clone()));
     AbortOnDropHandle::new(tokio::spawn(serving))
 }
