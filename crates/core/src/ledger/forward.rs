@@ -52,6 +52,13 @@ pub(super) struct ForwardRecord {
     pub is_unroutable: bool,
 }
 
+impl ForwardRecord {
+    /// Whether a worker got it from a queue that is no route's, and acked it there.
+    pub fn was_taken(&self) -> bool {
+        self.passed_us.is_some() && self.is_resolved && self.arrivals.is_empty()
+    }
+}
+
 /// What the run has learned of one destination.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Destination {

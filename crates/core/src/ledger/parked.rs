@@ -102,6 +102,20 @@ impl Ledger {
         by_route
     }
 
+    /// By route, each message whose last retry a worker took from a queue of its own, and that queue.
+    pub(super) fn taken_retries(&self) -> Vec<BTreeMap<MessageId, String>> {
+        let retries = self.phase.forwards.all.iter().filter(|it| it.mark.is_some());
+        let last = BTreeMap::from_iter(retries.map(|it| (it.sent.message, it)));
+        let mut by_route = vec![BTreeMap::new(); self.info.routes.len()];
+        for (message, record) in last {
+            let deliveries = self.lives.get(message).map(|life| life.deliveries);
+            if record.was_taken() && deliveries == Some(record.deliveries) {
+                by_route[self.lineage.route(message)].insert(message, record.sent.to.clone());
+            }
+        }
+        by_route
+    }
+
     /// Whether a forward can yet turn into a delivery, as far as the run has seen.
     fn may_return(&self, record: &ForwardRecord) -> bool {
         let Forward { effect, is_copy, .. } = record.sent;
@@ -113,17 +127,19 @@ impl Ledger {
     /// for its dead letters. With `leads_on`, something takes messages from that queue.
     pub fn found_astray(&self, id: ForwardId, queue: &str, leads_on: bool) -> Option<Event> {
         let record = self.phase.forwards.get(id)?;
-        let Forward { message, is_copy, effect, .. } = record.sent;
+        let Forward { message, is_copy, is_dead_letter, effect, .. } = record.sent;
         if let Some(stamp) = record.arrivals.last() {
             return self.found_rejected(*stamp, queue, leads_on);
         }
         if !self.is_stray(record) || !self.may_return(record) {
             return None;
         }
+        let dead = || Some(Event::Followed(message, id, Trail::Dead(queue.to_owned())));
         match () {
+            () if is_dead_letter => dead(),
             () if leads_on => Some(Event::Parked(message, waiting_in(queue))),
             () if self.is_usual(effect) => None,
-            () if is_copy => Some(Event::Followed(message, id, Trail::Dead(queue.to_owned()))),
+            () if is_copy => dead(),
             () => self.is_unworked(message).then(|| {
                 let why = format!(
                     "failed, and was acked after something else was published to {queue}; if that \

@@ -72,6 +72,8 @@ pub struct Signs {
     pub transient: BTreeSet<MessageId>,
     /// By message, once the phase has closed.
     pub strays: BTreeMap<MessageId, Stray>,
+    /// The same for the queue from which a worker took a message's last retry.
+    pub taken_retries: BTreeMap<MessageId, String>,
     /// When a consumer last ended and kept its deliveries.
     pub orphaned_us: Option<u64>,
     pub claims: ClaimSigns,
@@ -142,8 +144,9 @@ impl Ledger {
         let mut snapshot = self.phase.snapshot.take().unwrap_or_else(|| self.take_snapshot());
         // Evidence can come in after the drain.
         let signs = snapshot.signs.iter_mut().zip(&self.phase.signs);
-        for ((then, now), strays) in signs.zip(self.telling_strays()) {
-            then.strays = strays;
+        let forwards = self.telling_strays().into_iter().zip(self.taken_retries());
+        for ((then, now), forwards) in signs.zip(forwards) {
+            (then.strays, then.taken_retries) = forwards;
             then.worked_twice.clone_from(&now.worked_twice);
         }
         self.snapshots.push(snapshot);

@@ -1,7 +1,7 @@
 //! A worker's publishes to anywhere but its input and output queues, and their deliveries from
 //! queues that are no route's.
 
-use super::{Observer, Visibility, effect_of};
+use super::{Observer, Visibility, effect_of, side_log::is_named_for_dead_letters};
 use crate::{
     broker::decoder::Message,
     ledger::EventSink,
@@ -60,7 +60,9 @@ impl<S: EventSink> Observer<S> {
                 matches!(&policy.dead_letter, Some(DeadLetter::Kept(Some(it))) if it == queue);
             is_it && !policy.retries_dead_letters
         });
-        is_brokers || self.route.dead_letters.as_deref() == Some(queue)
+        is_brokers
+            || self.route.dead_letters.as_deref() == Some(queue)
+            || self.route.lease.is_group() && is_named_for_dead_letters(queue)
     }
 
     pub(super) fn note_trail(&self, (message, forward): Forwarded, trail: Trail) {
@@ -73,15 +75,9 @@ impl<S: EventSink> Observer<S> {
         }
     }
 
-    /// With no `number` to settle it by, the broker took sending it for an ack.
-    pub(super) fn delivered_aside(
-        &mut self,
-        link: LinkId,
-        queue: String,
-        number: Option<u64>,
-        message: &Message,
-    ) -> Option<()> {
-        let (label, is_dead) = (self.label_of(message)?.0, self.is_dead_letter_queue(&queue));
+    /// Gives the forward that the worker now holds, if it is one.
+    pub(super) fn delivered_aside(&self, queue: &str, message: &Message) -> Option<Forwarded> {
+        let (label, is_dead) = (self.label_of(message)?.0, self.is_dead_letter_queue(queue));
         let forward = match label {
             Label::Copy(stamp) => Err(stamp),
             Label::Forward(message, id) => {
@@ -94,17 +90,12 @@ impl<S: EventSink> Observer<S> {
                 self.sink.record(Event::FoundDead(stamp.message, stamp.copy, Box::default()));
             }
             Err(_) => {}
-            Ok(forward) if is_dead => self.note_trail(forward, Trail::Dead(queue)),
+            Ok(forward) if is_dead => self.note_trail(forward, Trail::Dead(queue.to_owned())),
             Ok(forward) => {
-                self.note_trail(forward, Trail::Passed(queue));
-                match number {
-                    Some(number) => {
-                        self.connection(self.keeper(link)).aside.insert(number, forward);
-                    }
-                    None => self.note_trail(forward, Trail::Taken),
-                }
+                self.note_trail(forward, Trail::Passed(queue.to_owned()));
+                return Some(forward);
             }
         }
-        Some(())
+        None
     }
 }

@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, mem, ops::Range, time::Duration};
 
 use rustc_hash::FxHashSet;
 
-use super::{Connection, Notice, Observer, Visibility};
+use super::{Connection, Notice, Observer, Visibility, side_log::SideLogs};
 use crate::{
     broker::{
         Settlement,
@@ -26,13 +26,22 @@ use crate::{
 /// A delivery's number is its partition, and then this many bits of its offset.
 const OFFSET_BITS: u32 = 44;
 
-/// One process's part in the input's group.
+/// A member's name, and a queue of the group that it has that name in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Membership {
+    pub queue: String,
+    pub member: String,
+}
+
+/// One process's part in the input's group, and in any other.
+#[derive(Default)]
 pub(super) struct Reader {
-    link: LinkId,
+    pub link: LinkId,
+    pub side: SideLogs,
     /// By the broker's names. A client that joins no group has one with no name.
     members: BTreeMap<String, Member>,
-    /// Every name that the broker may still count.
-    names: Vec<String>,
+    /// All that the broker may still count.
+    names: Vec<Membership>,
     has_joined: bool,
     has_ended: bool,
     /// Deliveries that it has lost with their partition. A late commit may still cover them.
@@ -41,10 +50,17 @@ pub(super) struct Reader {
     enlisted: BTreeMap<Transaction, Vec<Offset>>,
 }
 
+impl Reader {
+    /// Those that its members have asked for.
+    pub fn queues(&self) -> impl Iterator<Item = &str> {
+        self.members.values().flat_map(|it| &it.queues).map(String::as_str)
+    }
+}
+
 #[derive(Default)]
 struct Member {
     session: Duration,
-    wants_input: bool,
+    queues: Vec<String>,
     /// From its first assignment on.
     consumer: Option<ConsumerId>,
     partitions: Vec<u32>,
@@ -66,24 +82,12 @@ fn numbers(offset: &Offset) -> Range<u64> {
 
 impl<S: EventSink> Observer<S> {
     /// That of the process which made this connection.
-    fn reader(&mut self, link: LinkId) -> &mut Reader {
+    pub(super) fn reader(&mut self, link: LinkId) -> &mut Reader {
         let process = self.connection(link).process;
         if !self.readers.contains_key(&process) {
             let link = self.sink.connected(self.client);
             self.connections.insert(link, Connection { process, ..Connection::default() });
-            let (members, names, released, unanswered, enlisted) = Default::default();
-            let (has_joined, has_ended) = (false, false);
-            let reader = Reader {
-                link,
-                members,
-                names,
-                has_joined,
-                has_ended,
-                released,
-                unanswered,
-                enlisted,
-            };
-            self.readers.insert(process, reader);
+            self.readers.insert(process, Reader { link, ..Reader::default() });
             if !self.is_running || process != self.process {
                 self.end_readers();
             }
@@ -102,15 +106,21 @@ impl<S: EventSink> Observer<S> {
                 let (reader, wants_input) =
                     (self.reader(link), queues.iter().any(|it| **it == *input));
                 reader.has_joined = true;
-                if !reader.names.contains(member) {
-                    reader.names.push(member.clone());
+                let queue = queues.first().map_or(&*input, String::as_str).to_owned();
+                let name = Membership { queue, member: member.clone() };
+                if !reader.names.contains(&name) {
+                    reader.names.push(name);
                 }
                 let own = reader.members.entry(member.clone()).or_default();
-                (own.session, own.wants_input) = (*session, wants_input);
+                (own.session, own.queues) = (*session, queues.clone());
+                self.note_side_logs(link);
                 return queues.first().filter(|_| !wants_input).cloned().map(Notice::OtherQueue);
             }
             GroupFact::Assigned { member, partitions } => {
-                let wants_input = self.reader(link).members.get(member)?.wants_input;
+                let reader = self.reader(link);
+                reader.side.rebalanced();
+                let wants_input =
+                    reader.members.get(member)?.queues.iter().any(|it| **it == *input);
                 let is_input = |queue: &str| *queue == *input || queue.is_empty() && wants_input;
                 let own = partitions.iter().filter(|(queue, _)| is_input(queue));
                 let own = Vec::from_iter(own.flat_map(|(_, all)| all).copied());
@@ -120,23 +130,27 @@ impl<S: EventSink> Observer<S> {
             }
             GroupFact::Left { member } => {
                 self.release_from(link, member, &[]);
-                let Reader { members, link, has_ended, .. } = self.reader(link);
-                let (consumer, link) = (members.remove(member)?.consumer?, *link);
+                let consumer = self.reader(link).members.remove(member)?.consumer;
+                self.note_side_logs(link);
+                let Reader { link, has_ended, .. } = self.reader(link);
+                let (consumer, link) = (consumer?, *link);
                 if !*has_ended {
                     self.connection(link).consumers.remove(&consumer.into());
                     self.sink.record(Event::Unsubscribed { consumer });
                 }
             }
-            GroupFact::Reading { log }
-                if log == log_of(&input) && !self.reader(link).has_joined =>
-            {
+            GroupFact::Reading { log } if log != log_of(&input) => self.reading_aside(link, log),
+            GroupFact::Reading { .. } if !self.reader(link).has_joined => {
                 self.reader(link).members.entry(String::new()).or_default();
                 self.consumer_of(link, "");
             }
             GroupFact::Fetched { log, partition, records } if log == log_of(&input) => {
                 return self.fetched_records(link, *partition, records);
             }
-            GroupFact::Reading { .. } | GroupFact::Fetched { .. } => {}
+            GroupFact::Reading { .. } => {}
+            GroupFact::Fetched { log, partition, records } => {
+                self.fetched_aside(link, (log, *partition), records);
+            }
             GroupFact::Committing { commit, offsets } => {
                 return self.committing(link, Commit::Plain(*commit), offsets.clone());
             }
@@ -241,13 +255,7 @@ impl<S: EventSink> Observer<S> {
         None
     }
 
-    fn committing(
-        &mut self,
-        link: LinkId,
-        commit: Commit,
-        mut offsets: Vec<Offset>,
-    ) -> Option<Notice> {
-        offsets.retain(|it| *it.queue == *self.route.input);
+    fn committing(&mut self, link: LinkId, commit: Commit, offsets: Vec<Offset>) -> Option<Notice> {
         let acks_anything = !self.covered(link, &offsets).is_empty();
         self.reader(link).unanswered.insert((link, commit), offsets);
         acks_anything.then(|| {
@@ -280,6 +288,10 @@ impl<S: EventSink> Observer<S> {
     fn apply(&mut self, link: LinkId, offsets: &[Offset], is_answered: bool) {
         let own_link = self.reader(link).link;
         for offset in offsets {
+            if *offset.queue != *self.route.input {
+                self.committed_aside(link, offset);
+                continue;
+            }
             let held = self.connection(own_link).unsettled.range(numbers(offset));
             let held = Vec::from_iter(held.map(|(&number, held)| (number, held.delivery)));
             // The commit is for the last record whose work is done, or may be for all that is known.
@@ -353,8 +365,14 @@ impl<S: EventSink> Observer<S> {
         });
     }
 
+    /// How many members the broker may count that are no consumers of the input, or not yet.
+    pub fn other_members(&self) -> usize {
+        let live = self.readers.values().filter(|it| !it.has_ended);
+        live.flat_map(|it| it.members.values()).filter(|it| it.consumer.is_none()).count()
+    }
+
     /// The members of processes that have ended, which the broker would otherwise wait for.
-    pub fn take_departed(&mut self) -> Vec<String> {
+    pub fn take_departed(&mut self) -> Vec<Membership> {
         for reader in self.readers.values_mut().filter(|it| it.has_ended) {
             self.departed.append(&mut reader.names);
         }

@@ -15,6 +15,7 @@ mod producer;
 mod publish;
 mod route;
 mod settle;
+mod side_log;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use effect::{effect_name, effect_of};
+pub use group::Membership;
 pub use hold::{Hold, HoldGuard};
 pub use ids::Ids;
 pub use index::EvidenceIndex;
@@ -39,7 +41,7 @@ use crate::{
     model::{
         envelope::{Label, MARKER_HEADER, RUN_HEADER},
         event::{Client, ConsumerId, Delivery, Event, Lease, LinkEnd, LinkId, ProcessId},
-        forward::Terms,
+        forward::{Terms, Trail},
         identity::RouteId,
     },
 };
@@ -52,8 +54,8 @@ pub struct Observer<S> {
     process: Option<ProcessId>,
     is_running: bool,
     readers: BTreeMap<Option<ProcessId>, group::Reader>,
-    /// The names that processes which have ended had in their group.
-    departed: Vec<String>,
+    /// Those of processes that have ended.
+    departed: Vec<Membership>,
     connections: BTreeMap<LinkId, Connection>,
     /// Each with its connection, unless it is the whole client's.
     transactions: BTreeMap<(Option<LinkId>, Transaction), Pending>,
@@ -322,7 +324,11 @@ impl<S: EventSink> Observer<S> {
             return self.delivered(link, consumer, number, message, has_body);
         }
         let queue = self.connection(link).side.get(&subscription)?.clone();
-        self.delivered_aside(link, queue, number, message);
+        let forward = self.delivered_aside(&queue, message)?;
+        match number {
+            Some(number) => drop(self.connection(self.keeper(link)).aside.insert(number, forward)),
+            None => self.note_trail(forward, Trail::Taken),
+        }
         None
     }
 

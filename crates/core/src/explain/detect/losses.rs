@@ -166,10 +166,16 @@ pub fn lost(route: &Route) -> Vec<Suspect> {
     let suspects = groups.into_iter().map(|((kind, sent), group)| {
         let suspect = match sent {
             Some(sent) => strays::suspect(route, kind, sent.as_deref(), group.count),
-            None => (route.suspect(kind, group.count, summary(route, kind, &group)))
-                .because(evidence(route, kind, &group)),
+            None => {
+                let suspect = route.suspect(kind, group.count, summary(route, kind, &group));
+                offsets::reworded(
+                    suspect.because(evidence(route, kind, &group)),
+                    route,
+                    group.failed > 0,
+                )
+            }
         };
-        offsets::reworded(suspect, route, group.failed > 0).such_as(group.examples)
+        suspect.such_as(group.examples)
     });
     suspects.collect()
 }

@@ -34,6 +34,12 @@ pub fn classify(route: &Route, message: MessageId, life: &Life) -> Option<(Kind,
         {
             return Some((Kind::CopyVanished, Some(format!("retry to {queue}, by rejecting it"))));
         }
+        if let Some(queue) = route.signs.taken_retries.get(&message)
+            && life.executions == 0
+            && !life.is(Life::COPY_MISSING)
+        {
+            return Some((Kind::AckedWithoutWork, Some(format!("retry to {}", describe(queue)))));
+        }
         let was_stored = life.is(Life::COPY_MISSING) || !life.is(Life::ACK_ISSUED);
         let is_transient = route.signs.transient.contains(&message);
         let fits = was_stored
@@ -64,12 +70,16 @@ pub fn suspect(route: &Route, kind: Kind, sent: Option<&str>, count: u64) -> Sus
     let how = match kind {
         Kind::Unroutable => format!("{sent}, and {UNROUTABLE}"),
         Kind::NotPersistent => format!("{sent} as not persistent, and the broker restarted"),
+        Kind::AckedWithoutWork => format!("{sent}, and that was acked with its work not done"),
         _ => format!("{sent}, and that never arrived"),
     };
     let summary = format!("Route {name} lost {messages}: {who} published {how}.");
     let evidence = match kind {
         Kind::Unroutable => vec!["The broker confirms such a publish, and drops it.".to_owned()],
         Kind::NotPersistent => restarts(route).map(struck).collect(),
+        Kind::AckedWithoutWork => {
+            vec!["A worker received it, and passed it on nowhere.".to_owned()]
+        }
         _ => vec!["The audit did not find it there, nor wherever that leads.".to_owned()],
     };
     route.suspect(kind, count, summary).because(evidence)

@@ -120,6 +120,9 @@ fn losses() -> Vec<Row> {
             r#"{"policy_read": {"route": 0, "policy": {"dead_letter": {"kept": "later"}, "retries_dead_letters": true}}};
                start; send w1; deliver w1; fail w1; reject w1; +9s; stall"#, Lost),
         (CopyVanished, "its retry to later", sink(1), "start; send w1; deliver w1; fail w1; forward w1 later; ack w1; +9s; drain", Lost),
+        (AckedWithoutWork, "its retry to last, and that was acked", sink(1),
+            "start; send w1; deliver w1; fail w1; forward w1 later; ack w1; pass w1 later; take w1;
+             forward w1 last; pass w1 last; take w1; +9s; drain", Lost),
         (AckedBeforeWork, "None of 2 acks followed", sink(2),
             "start; send w1..2; deliver w1..2; ack w1..2; execute w1; crash sink; join sink; +9s; stall", Lost),
         (AckedOutOfTurn, "1 of 2 acks followed", sink(2),

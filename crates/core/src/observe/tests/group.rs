@@ -71,7 +71,10 @@ fn an_unanswered_commit_counts_even_after_its_process_has_gone() {
     see(&mut bench, Committing { commit: 1, offsets: up_to(2) });
     bench.observer.ended();
     assert!(bench.is_absent());
-    assert_eq!(bench.observer.take_departed(), ["m"]);
+    assert_eq!(
+        bench.observer.take_departed(),
+        [Membership { queue: "in".into(), member: "m".into() }]
+    );
     bench.end(Ending::Cut);
     assert_eq!(bench.events(), "broken, acked w1, broken");
 }
@@ -107,4 +110,58 @@ fn offsets_in_a_transaction_count_from_its_commit() {
     assert_eq!(bench.events(), "");
     bench.observer.see(bench.link, &Fact::Committed { transaction, refusal: None });
     assert_eq!(bench.events(), "acked w1, ack_receipted w1");
+}
+
+/// Another member of the process, in a group of its own.
+fn join_retries(bench: &mut Bench) {
+    let (queues, session) = (vec!["retry@other".into()], Duration::from_secs(45));
+    see(bench, Joining { member: "r".into(), queues, session });
+}
+
+#[test]
+fn a_retry_is_one_try_however_often_it_is_fetched_until_its_commit() {
+    let mut bench = member();
+    join_retries(&mut bench);
+    bench.observer.fail_unsettled();
+    bench.tell("forward w1 retry");
+    bench.events();
+    let headers = Label::Forward(0, 0).headers(RUN, b"").into_iter();
+    let headers = headers.map(|(name, value)| (name.into(), value)).collect();
+    let records = vec![(5, Message { headers, body: "".into() })];
+    let fetch = |bench: &mut Bench| {
+        see(bench, Fetched { log: "retry".into(), partition: 0, records: records.clone() });
+        bench.events()
+    };
+    assert_eq!([fetch(&mut bench), fetch(&mut bench)], ["followed w1", ""]);
+    // Its work may have been cut off with the connection.
+    bench.connect();
+    assert_eq!(fetch(&mut bench), "connected, followed w1");
+    for (next, strays) in [(5, 1), (6, 0)] {
+        let offsets = vec![Offset { queue: "retry@other".into(), partition: 0, next }];
+        see(&mut bench, Committing { commit: next, offsets });
+        see(&mut bench, Committed { commit: next, refused: Vec::new() });
+        assert_eq!(bench.story.lock().unwrap().ledger().strays().len(), strays);
+    }
+}
+
+#[test]
+fn a_member_that_reads_another_log_is_a_side_subscription_and_departs_from_its_own_group() {
+    let mut bench = member();
+    for _ in 0..2 {
+        join_retries(&mut bench);
+    }
+    assert_eq!((&*bench.events(), bench.observer.other_members()), ("side_subscription", 1));
+    see(&mut bench, Left { member: "r".into() });
+    assert_eq!((&*bench.events(), bench.observer.other_members()), ("side_subscription", 0));
+    bench.observer.ended();
+    assert_eq!(bench.observer.take_departed()[1].queue, "retry@other");
+}
+
+#[test]
+fn a_log_that_is_read_by_no_member_leads_on_and_need_not_be_read_again() {
+    let mut bench = member();
+    see(&mut bench, Reading { log: "retry".into() });
+    bench.tell("+2s; fault severs sink; undo");
+    assert!(bench.story.lock().unwrap().ledger().is_side_queue("retry"));
+    assert!(!bench.is_absent());
 }

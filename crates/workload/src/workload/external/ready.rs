@@ -102,7 +102,10 @@ impl Workload {
         let tapped = self.recorder.read(|ledger| {
             ledger.registry.live_consumers().filter(|consumer| consumer.route == route).count()
         });
-        consumers > Some(tapped as u64)
+        // A group counts all its members, and while it rebalances does not say what each reads.
+        let replicas = self.externals.workers().filter(|it| it.external.route == route);
+        let others: usize = replicas.map(|it| it.observer().other_members()).sum();
+        consumers > Some((tapped + others) as u64)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Starts, signals and stops one of the user's workers, and notices when it exits.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -20,6 +21,7 @@ use crate::{
         event::{Client, Event},
         link::FrameKind,
     },
+    observe::Membership,
     scenario::{Signal, spec::Restart},
     tap::{FrameAction, Rule, RuleGuard, Tap},
     workload::{Replica, Workload},
@@ -81,11 +83,13 @@ impl Supervisor {
     /// Spares the run the wait until a dead process's sessions run out. If it fails, they still do.
     fn evict_departed(&self) {
         let replica = &self.process().replica;
-        let (members, external) = (replica.observer().take_departed(), replica.external.clone());
-        if !members.is_empty() {
-            tokio::spawn(async move {
-                ask("evict", external.driver.evict(&external.input, &members)).await
-            });
+        let mut by_queue = BTreeMap::<_, Vec<_>>::new();
+        for Membership { queue, member } in replica.observer().take_departed() {
+            by_queue.entry(queue).or_default().push(member);
+        }
+        for (queue, members) in by_queue {
+            let driver = replica.external.driver.clone();
+            tokio::spawn(async move { ask("evict", driver.evict(&queue, &members)).await });
         }
     }
 
