@@ -46,7 +46,9 @@ def consume(client: pulsar.Client) -> None:
         compression_type=getattr(pulsar.CompressionType, COMPRESSION),
         batching_enabled=COMPRESSION != "NONE",
     )
-    consumer = client.subscribe(queue, queue, pulsar.ConsumerType.Shared, receiver_queue_size=10)
+    consumer = client.subscribe(
+        queue, os.environ["INPUT_GROUP"], pulsar.ConsumerType.Shared, receiver_queue_size=10
+    )
     for count in itertools.count(1):
         message = receive(consumer)
         job = json.loads(message.data())

@@ -201,6 +201,7 @@ impl<'a> Trial<'a> {
     async fn launch(&mut self, index: usize) -> Result<()> {
         let member @ Member { plan, input, output, .. } = &self.members[index];
         let names = &self.handle.driver.client_names(input);
+        let [input, output] = &[input, output].map(|it| self.handle.driver.destination(it));
         let broker =
             shipped::find(plan.broker.name.as_deref().unwrap_or_default()).map_err(Error::msg)?;
         let worker = Assignment { spec: member.spec(), input, output, names, replica: 1 };

@@ -2,7 +2,7 @@
 
 use ackcheck::broker::AckMode;
 
-use super::{NO_FAULT, WORKER, refused, sandbox, scenario, working};
+use super::{NO_FAULT, WORKER, examples::example, refused, sandbox, scenario, working};
 use crate::support::{self, Subject, on_each, peer::TestQueue};
 
 on_each!(
@@ -33,6 +33,21 @@ async fn a_queue_with_messages_or_consumers_is_refused_and_left_alone(broker: &S
         refused(&sandbox(), &route, &options, &["already holds 3 messages"]);
     }
     assert_eq!(queue.remains().await, [0, 1, 2]);
+}
+
+#[test]
+#[ignore = "needs --all"]
+fn a_worker_is_told_a_logs_name_apart_from_its_readers() {
+    for (broker, file) in [("kafka", "confluent-kafka/worker.py"), ("pulsar", "pulsar/worker.py")] {
+        let topic = format!("orders.{:x}", fastrand::u64(..));
+        let route = format!(
+            "queue: {{ name: {topic}@billing }}, \
+             worker: {{ evidence: {{ output: {topic}.done@mail }} }}"
+        );
+        let arguments = ["--broker", broker, "--worker", &example("", file)];
+        let run = sandbox().gate_of(&scenario(&route, NO_FAULT), &arguments, 0);
+        assert_eq!(run.metrics().settled, Some(40), "{broker}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

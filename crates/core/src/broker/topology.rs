@@ -37,6 +37,11 @@ pub trait Topology: Send + Sync {
         queue.into()
     }
 
+    /// What a client names to publish to a queue. A log has that name without its reader's.
+    fn destination(&self, queue: &str) -> Arc<str> {
+        self.spelling(queue)
+    }
+
     /// What a user's worker must be told besides a queue's name.
     fn client_names(&self, _queue: &str) -> ClientNames {
         ClientNames::default()

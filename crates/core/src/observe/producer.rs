@@ -41,14 +41,17 @@ impl<S: EventSink> Observer<S> {
     ) -> (Option<SentMessage>, Notice) {
         let [id] = self.submissions_in(message)[..] else {
             let ids = self.submissions_in(message).len();
-            return (None, Notice::Unidentified { ids, is_on_route: *queue == *self.route.input });
+            return (
+                None,
+                Notice::Unidentified { ids, is_on_route: *queue == *self.route.to_input },
+            );
         };
         let copy = self.sink.published(id, link, 0);
         if terms != Terms::default() {
             self.sink.record(Event::SentWith(copy, terms));
         }
         let to = describe(&effect_name(&self.route.ids.blank(queue)));
-        let is_elsewhere = *queue != *self.route.input;
+        let is_elsewhere = *queue != *self.route.to_input;
         if is_elsewhere
             && self.destinations.len() < MOST_DESTINATIONS
             && !self.destinations.contains(&to)

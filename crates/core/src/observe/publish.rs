@@ -83,21 +83,21 @@ impl<S: EventSink> Observer<S> {
     ) -> (SentMessage, Headers) {
         let (process, route) = (self.connection(link).process, &self.route);
         let named = route.named_in(&message.body);
-        let is_retry = *queue == *route.input;
+        let is_retry = *queue == *route.to_input;
         let worked = if is_retry { Vec::new() } else { route.work_shown_by(&named, &message.body) };
-        let is_straight = is_retry || *queue == *route.output;
+        let is_straight = is_retry || *queue == *route.to_output;
         let forward =
             if is_straight { None } else { self.forward(link, (queue, terms), &named, message) };
         let copy = |id| self.sink.published(id, link, 0);
         let what = match route.fanout {
             _ if is_retry => self.retried(&named, message).map(|id| Purpose::Retry(copy(id))),
-            Some(_) if *queue == *route.output => {
+            Some(_) if *queue == *route.to_output => {
                 route.next_child(&named).map(|(child, done)| Purpose::Child(copy(child), done))
             }
             Some(_) => None,
             // An exchange may route it to the output queue under any key, so naming a message is enough.
             None if route.visibility == Visibility::Publishes
-                && (!named.is_empty() || *queue == *route.output) =>
+                && (!named.is_empty() || *queue == *route.to_output) =>
             {
                 let output = Output {
                     messages: worked.clone(),

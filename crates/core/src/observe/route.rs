@@ -33,6 +33,9 @@ pub struct ObservedRoute {
     pub run: String,
     pub input: Arc<str>,
     pub output: Arc<str>,
+    /// What a client names to publish to each of those.
+    pub to_input: Arc<str>,
+    pub to_output: Arc<str>,
     pub names: ClientNames,
     /// The user's own dead-letter queue, if the scenario names it.
     pub dead_letters: Option<String>,

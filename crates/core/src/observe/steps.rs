@@ -31,8 +31,8 @@ impl<S: EventSink> Observer<S> {
                         .chain(self.retried(&[], message));
                     named.extend(about.chain(self.submissions_in(message)));
                     let label = match queue {
-                        _ if **queue == *self.route.output => String::new(),
-                        _ if **queue == *self.route.input => "a retry".to_owned(),
+                        _ if **queue == *self.route.to_output => String::new(),
+                        _ if **queue == *self.route.to_input => "a retry".to_owned(),
                         _ => format!("to {}", describe(&effect_name(&self.route.ids.blank(queue)))),
                     };
                     let failure = match confirming && transaction.is_none() {

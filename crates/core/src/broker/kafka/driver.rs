@@ -25,6 +25,7 @@ use crate::{
         AckProof, Audit, BrokerError, Capabilities, Claims, ClientNames, Cluster, Connect,
         ConnectOptions, DeadLetterSource, Endpoint, Incoming, Link, NackEffect, PATIENCE,
         QueueSpec, QueueStatus, Queues, Scan, Tag, Topology,
+        decoder::log_of,
         inspector::Inspector,
         transport::{Dialer, Stream},
     },
@@ -212,6 +213,10 @@ impl Topology for KafkaDriver {
     async fn dead_letters(&self, queue: &str) -> Answer<Option<DeadLetterSource>> {
         let queue = Queue::parse(queue)?.dead_letters().name().into();
         Ok(Some(DeadLetterSource { queue, shared: false }))
+    }
+
+    fn destination(&self, queue: &str) -> Arc<str> {
+        log_of(queue).into()
     }
 
     fn client_names(&self, queue: &str) -> ClientNames {

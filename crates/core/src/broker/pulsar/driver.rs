@@ -22,6 +22,7 @@ use crate::{
         AckProof, Audit, BrokerError, Capabilities, Claims, ClientNames, Connect, ConnectOptions,
         DeadLetterSource, Endpoint, Link, NackEffect, QueueSpec, QueueStatus, Queues, Scan,
         Topology,
+        decoder::log_of,
         inspector::Inspector,
         marker,
         transport::{Dialer, Stream},
@@ -209,6 +210,10 @@ impl Topology for PulsarDriver {
             Some(_) => policy,
             None => Policy { attempts: None, redelivery_delay_ms: None, ..policy },
         })
+    }
+
+    fn destination(&self, queue: &str) -> Arc<str> {
+        log_of(queue).into()
     }
 
     fn client_names(&self, queue: &str) -> ClientNames {

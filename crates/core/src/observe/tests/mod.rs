@@ -51,6 +51,8 @@ impl Bench {
             run: RUN.into(),
             input: "in".into(),
             output: "out".into(),
+            to_input: "in".into(),
+            to_output: "out".into(),
             names: crate::broker::ClientNames { group: None, dead_queue: Some("dead".into()) },
             dead_letters: None,
             lease: Lease::Connection,

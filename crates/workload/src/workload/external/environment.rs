@@ -9,7 +9,7 @@ use crate::{
     },
 };
 
-/// Which worker is being started, and on which queues.
+/// Which worker is being started, and on which queues, as its client names them.
 pub struct Assignment<'a> {
     pub spec: &'a Worker,
     pub input: &'a str,

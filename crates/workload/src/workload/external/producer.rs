@@ -80,6 +80,7 @@ impl Workload {
         let mut external = ExternalRoute::new(self, producer.route, program);
         if let Some(observed) = Arc::get_mut(&mut external.observed) {
             observed.output = observed.input.clone();
+            observed.to_output = observed.to_input.clone();
         }
         let replica = ReplicaState::of(Arc::new(external), Client::Producer, 1);
         let log = folder.join("producer.log");

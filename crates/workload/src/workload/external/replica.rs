@@ -101,7 +101,8 @@ impl ReplicaState {
     }
 
     pub fn assignment(&self) -> Assignment<'_> {
-        let ObservedRoute { input, output, names, .. } = &*self.external.observed;
+        let ObservedRoute { to_input: input, to_output: output, names, .. } =
+            &*self.external.observed;
         Assignment { spec: &self.external.spec, input, output, names, replica: self.replica }
     }
 

@@ -68,6 +68,8 @@ impl ExternalRoute {
             run: plan.info.id.clone(),
             input: workload.driver.spelling(&workload.queues[route]),
             output: workload.driver.spelling(&plan.output_queue(route)),
+            to_input: workload.driver.destination(&workload.queues[route]),
+            to_output: workload.driver.destination(&plan.output_queue(route)),
             names: workload.driver.client_names(&workload.queues[route]),
             dead_letters: plan.routes[route].queue.dead_letters.clone(),
             lease: workload.driver.capabilities().lease,
